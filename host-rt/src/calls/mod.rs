@@ -1,0 +1,1 @@
+//! Serves device code that calls the host.

@@ -1,0 +1,1 @@
+//! What tools see of the engine's work.

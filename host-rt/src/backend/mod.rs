@@ -147,6 +147,12 @@ impl Window {
 
 /// A loaded image. Dropping it runs its destructors and unloads it.
 pub trait Module: Send + Sync {
+    /// Runs the constructors of an image that [calls the host](crate::calls::has_client). Loading
+    /// leaves those out, since they may be its first callers.
+    fn construct(&self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
     fn global(&self, name: &CStr) -> Result<Option<DeviceAddr>, DeviceError>;
     fn kernel(&self, name: &CStr) -> Result<Option<Arc<dyn Kernel>>, DeviceError>;
 }
@@ -214,6 +220,12 @@ pub trait Queue {
     /// Marks all that has been submitted; `fence` is below [`FENCES`].
     fn set_fence(&mut self, fence: usize) -> Result<(), DeviceError>;
     fn wait_fence(&mut self, fence: usize) -> Result<(), DeviceError>;
+
+    /// Starts all that has been submitted, and tells whether it has finished. It is called in a
+    /// tight loop while host calls are served; `wait` follows, with nothing submitted in between.
+    fn poll(&mut self) -> Result<bool, DeviceError> {
+        self.wait().map(|()| true)
+    }
 
     /// Returns when all has finished, and what kernels printed is out.
     fn wait(&mut self) -> Result<(), DeviceError>;

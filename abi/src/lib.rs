@@ -10,13 +10,8 @@ macro_rules! layouts {
     )*};
 }
 
-pub mod check;
-pub mod emissary;
 pub mod intel;
 pub mod intel_table;
-pub mod liboffload;
 pub mod openmp;
-pub mod plugin;
 pub mod protocol;
-pub mod rpc;
 pub mod transfer;

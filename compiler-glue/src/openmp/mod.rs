@@ -11,6 +11,7 @@ mod kernel_language;
 mod legacy;
 mod libomp;
 mod memory;
+mod profile;
 mod registration;
 mod repeat;
 mod site;

@@ -1,1 +1,0 @@
-//! Turns code addresses into source lines.

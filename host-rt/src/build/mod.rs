@@ -1,1 +1,0 @@
-//! Builds, links and exports device programs.

@@ -1,1 +1,0 @@
-//! Devices without mappings: buffers, queues, events and kernels.

@@ -1,1 +1,0 @@
-//! Where offload time and bytes go.

@@ -1,1 +1,0 @@
-//! Saves a region, and runs it again alone.

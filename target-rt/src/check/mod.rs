@@ -1,1 +1,0 @@
-//! The coprocessor's part in finding mapping bugs.

@@ -51,6 +51,14 @@ const LIBRARIES: &[Library] = &[
         symbol_version: None,
         callbacks: &[],
     },
+    // Ferry's own C interfaces.
+    Library {
+        name: "api",
+        sonames: &["libferry-api.so"],
+        linker_name: None,
+        symbol_version: None,
+        callbacks: &[],
+    },
     // GCC's device program links this one too, and calls nothing in it.
     Library {
         name: "coi",

@@ -10,8 +10,13 @@ macro_rules! layouts {
     )*};
 }
 
+pub mod check;
+pub mod emissary;
 pub mod intel;
 pub mod intel_table;
+pub mod liboffload;
 pub mod openmp;
+pub mod plugin;
 pub mod protocol;
+pub mod rpc;
 pub mod transfer;

@@ -25,6 +25,10 @@ pub enum Command<'a> {
         len: u64,
         unused: u64,
     },
+    /// Runs the constructors of an image that calls the host.
+    Construct {
+        image: u64,
+    },
     Unload {
         image: u64,
     },
@@ -78,6 +82,7 @@ const PRELOAD: u8 = 3;
 const LOAD: u8 = 4;
 const UNLOAD: u8 = 5;
 const FIND: u8 = 6;
+const CONSTRUCT: u8 = 20;
 
 impl<'a> Command<'a> {
     /// Appends a header (opcode, flags and operand count) and the operands.
@@ -97,6 +102,7 @@ impl<'a> Command<'a> {
             }
             Self::Preload { path } => put(PRELOAD, 0, &[path], &[]),
             Self::Load { bytes, len, unused } => put(LOAD, 0, &[bytes, len, unused], &[]),
+            Self::Construct { image } => put(CONSTRUCT, 0, &[image], &[]),
             Self::Unload { image } => put(UNLOAD, 0, &[image], &[]),
             Self::Find { scope, name } => put(FIND, 0, &[scope, name], &[]),
         }
@@ -119,6 +125,7 @@ impl<'a> Command<'a> {
             }),
             (PRELOAD, &[path]) => Self::Preload { path },
             (LOAD, &[bytes, len, unused]) => Self::Load { bytes, len, unused },
+            (CONSTRUCT, &[image]) => Self::Construct { image },
             (UNLOAD, &[image]) => Self::Unload { image },
             (FIND, &[scope, name]) => Self::Find { scope, name },
             _ => return None,

@@ -20,3 +20,34 @@ impl Move {
         Self { dst, src, len, rows: 1, dst_pitch: len, src_pitch: len }
     }
 }
+
+/// `slices` planes like the first one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rect {
+    pub plane: Move,
+    pub slices: u64,
+    pub dst_slice_pitch: u64,
+    pub src_slice_pitch: u64,
+}
+
+static_assertions::const_assert_eq!(size_of::<Rect>(), 72);
+
+impl Rect {
+    pub const fn contiguous(dst: u64, src: u64, len: u64) -> Self {
+        let plane = Move::contiguous(dst, src, len);
+        Self { plane, slices: 1, dst_slice_pitch: len, src_slice_pitch: len }
+    }
+
+    pub const fn bytes(&self) -> u64 {
+        self.plane.len * self.plane.rows * self.slices
+    }
+
+    pub fn planes(self) -> impl Iterator<Item = Move> {
+        (0..self.slices).map(move |slice| Move {
+            dst: self.plane.dst + slice * self.dst_slice_pitch,
+            src: self.plane.src + slice * self.src_slice_pitch,
+            ..self.plane
+        })
+    }
+}

@@ -26,6 +26,8 @@ pub enum Error {
     Scratch(io::Error),
     #[error("{0} is not a GPU architecture such as sm_90 or gfx90a")]
     UnknownArch(String),
+    #[error("{0}")]
+    Other(String),
 }
 
 impl Error {

@@ -1,7 +1,12 @@
 //! The C interfaces. Each decodes its arguments, calls the engine and encodes the result.
 
 mod boundary;
+mod buffers;
+mod calls;
+mod check;
 mod flang;
 mod intel;
+mod liboffload;
 mod openmp;
+mod plugin;
 mod rectangle;

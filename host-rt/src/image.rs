@@ -23,6 +23,18 @@ pub enum Target {
     Spirv,
 }
 
+impl Target {
+    /// The kind of GPU that runs it.
+    pub fn gpu_kind(self) -> Option<crate::DeviceKind> {
+        matches!(self, Self::Cuda(_)).then_some(crate::DeviceKind::Cuda)
+    }
+
+    /// Of the targets that a device runs, the one that suits it best has the highest.
+    pub fn precision(self) -> u32 {
+        if let Self::Cuda(sm) = self { sm } else { 0 }
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -114,6 +114,11 @@ impl Label {
         Self { raw: name as usize, decode: Some(decode) }
     }
 
+    /// Labels with the same key have the same text, until a program is next unregistered.
+    pub fn key(&self) -> usize {
+        self.raw
+    }
+
     pub fn text(&self) -> Option<String> {
         // SAFETY: promised to `new`; unregistering a program clears the labels that mappings keep.
         self.decode.and_then(|decode| unsafe { decode(self.raw) })

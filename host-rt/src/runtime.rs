@@ -20,6 +20,10 @@ pub enum DeviceKind {
 impl DeviceKind {
     pub const ALL: [Self; 3] = [Self::Emu, Self::Host, Self::Cuda];
 
+    pub fn is_gpu(self) -> bool {
+        !matches!(self, Self::Emu | Self::Host)
+    }
+
     fn adapters(self) -> Result<Vec<Box<dyn Adapter>>, String> {
         match self {
             Self::Emu | Self::Host => cpu::adapters(self).map_err(|error| error.to_string()),

@@ -1,4 +1,4 @@
-//! Prints what plans do, for `LIBOMPTARGET_INFO`.
+//! The observer behind `LIBOMPTARGET_INFO`, which prints what each call does.
 
 use std::fmt;
 use std::sync::Once;
@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::backend::Launch;
-use crate::plan::{Plan, Transfer, Transfers};
+use crate::observe::{self, Call, Kind, Mapping, Observer, Step};
 use crate::table::{Entry, Lifetime, Table};
-use crate::{Device, DeviceAddr, DeviceError, Item, MapFlags, Named, settings};
+use crate::{Device, DeviceAddr, Error, Item, MapFlags, Named, Transfer, settings};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug)]
@@ -29,18 +29,29 @@ static CHOSEN: Once = Once::new();
 /// Overrides the environment.
 pub fn set(topics: Topics) {
     CHOSEN.call_once(|| ());
-    TOPICS.store(topics.bits(), Relaxed);
+    choose(topics);
 }
 
-pub fn wants(topics: Topics) -> bool {
+fn choose(topics: Topics) {
+    static ATTACHED: Once = Once::new();
+    TOPICS.store(topics.bits(), Relaxed);
+    if !topics.is_empty() {
+        ATTACHED.call_once(|| observe::attach(&Printer));
+    }
+}
+
+fn wants(topics: Topics) -> bool {
     TOPICS.load(Relaxed) & topics.bits() != 0
 }
 
-pub(crate) fn read_settings() -> Result<(), DeviceError> {
+pub(crate) use observe::read_settings;
+
+pub(crate) fn attach_if_asked() -> Result<(), Error> {
     let mask = |text: &str| settings::whole_number(text).or((text == "-1").then_some(u32::MAX));
     let info = settings::read("LIBOMPTARGET_INFO", "a mask such as 0x30, or -1 for all", mask)?;
     let debug = settings::count("LIBOMPTARGET_DEBUG")?.is_some_and(|level| level > 0);
-    CHOSEN.call_once(|| TOPICS.store(if debug { u32::MAX } else { info.unwrap_or(0) }, Relaxed));
+    let topics = Topics::from_bits_truncate(if debug { u32::MAX } else { info.unwrap_or(0) });
+    CHOSEN.call_once(|| choose(topics));
     Ok(())
 }
 
@@ -48,57 +59,73 @@ pub fn say(device: &Device, text: fmt::Arguments<'_>) {
     crate::output::print_line(&format!("ferry: {device}: {text}"));
 }
 
-pub(crate) fn batch(
-    device: &Device,
-    transfers: &Transfers,
-    launch: Option<(&Launch<'_>, &[u64])>,
-    items: &[Item],
-) {
-    if !wants(Topics::TRANSFERS | Topics::LAUNCHES) {
-        return;
-    }
-    let copies = |list: &[Transfer], way: &str| {
-        for one in list.iter().filter(|_| wants(Topics::TRANSFERS)) {
-            // Items can be a million, so only those that a person would read through are searched.
-            let holds = |item: &&Item| one.host.0.wrapping_sub(item.begin.0) < item.extent();
-            let name = items.iter().take(256).find(holds).and_then(|item| item.label.text());
-            let what = Named { name, begin: one.host, len: one.bytes() };
-            say(device, format_args!("copying {what} {way} the device at {}", one.device));
+struct Printer;
+
+impl Observer for Printer {
+    fn begin(&self, call: &Call<'_>) -> Result<(), Error> {
+        let what = match (call.origin.kind, call.origin.kernel) {
+            _ if !wants(Topics::all()) => return Ok(()),
+            (Kind::Region, Some(name)) => format!("region {}", name.to_string_lossy()),
+            (Kind::Enter, _) => "entering data".into(),
+            (Kind::Exit, _) => "exiting data".into(),
+            (kind @ (Kind::Region | Kind::Update | Kind::Transfer), _) => kind.name().into(),
+            _ => return Ok(()),
+        };
+        say(call.device, format_args!("{what} at {}", call.origin.site));
+        for item in call.items.iter().filter(|_| wants(Topics::ARGUMENTS)) {
+            let flags = item.flags - (MapFlags::ACQUIRE | MapFlags::RELEASE | MapFlags::PARAM);
+            let flags: Vec<_> = flags.iter_names().map(|(name, _)| name.to_lowercase()).collect();
+            say(call.device, format_args!("  {} [{}]", Named::of(item), flags.join(", ")));
         }
-    };
-    copies(&transfers.uploads, "to");
-    if let Some((Launch { shape, .. }, args)) = launch.filter(|_| wants(Topics::LAUNCHES)) {
-        let (count, teams) = (args.len(), shape.teams.map_or(1, |teams| teams[0]));
-        let asked =
-            format!("teams {teams}, threads {}, trip count {}", shape.threads[0], shape.trip_count);
-        say(device, format_args!("launching with {count} arguments ({asked}; 0 is open)"));
+        Ok(())
     }
-    copies(&transfers.downloads, "from");
+
+    fn before(&self, call: &Call<'_>, step: &Step<'_>) -> Result<(), Error> {
+        match *step {
+            Step::Upload { transfers, .. } => print_copies(call, transfers, "to"),
+            Step::Download { transfers } => print_copies(call, transfers, "from"),
+            Step::Launch { launch: Launch { shape, .. }, args, .. } if wants(Topics::LAUNCHES) => {
+                let (count, teams) = (args.len(), shape.teams.map_or(1, |teams| teams[0]));
+                let (threads, trips) = (shape.threads[0], shape.trip_count);
+                let asked = format!("teams {teams}, threads {threads}, trip count {trips}");
+                say(
+                    call.device,
+                    format_args!("launching with {count} arguments ({asked}; 0 is open)"),
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn unmapping(&self, &Call { device, items, .. }: &Call<'_>, mappings: &[Mapping]) {
+        for mapping in mappings {
+            let (topic, verb) = match (mapping.is_new, mapping.ends) {
+                (true, true) => (Topics::MAPPING_CHANGED, "mapped and unmapped"),
+                (true, false) => (Topics::MAPPING_CHANGED, "mapped"),
+                (false, true) => (Topics::MAPPING_CHANGED, "unmapped"),
+                (false, false) => (Topics::MAPPING_EXISTS, "found"),
+            };
+            if wants(topic) {
+                say(device, format_args!("{verb} {}", Row::from(mapping)));
+            }
+        }
+        let is_left_out =
+            |item: &&Item| !item.has(MapFlags::LITERAL) && item.device.0 == item.base.0 as u64;
+        for item in items.iter().filter(|_| wants(Topics::NOT_MAPPED)).filter(is_left_out) {
+            say(device, format_args!("{} is not mapped", Named::of(item)));
+        }
+        if wants(Topics::TABLE) {
+            print_table(device, &device.mappings());
+        }
+    }
 }
 
-/// What a construct did to the table, once its references have been dropped.
-pub(crate) fn mappings(device: &Device, table: &Table, items: &[Item], plan: &Plan) {
-    if !wants(Topics::all()) {
-        return;
-    }
-    for (entry, made) in table.claimed(&plan.claims) {
-        let (topic, verb) = match (made, entry.is_ending()) {
-            (true, true) => (Topics::MAPPING_CHANGED, "mapped and unmapped"),
-            (true, false) => (Topics::MAPPING_CHANGED, "mapped"),
-            (false, true) => (Topics::MAPPING_CHANGED, "unmapped"),
-            (false, false) => (Topics::MAPPING_EXISTS, "found"),
-        };
-        if wants(topic) {
-            say(device, format_args!("{verb} {}", Row::of(entry)));
-        }
-    }
-    let is_left_out =
-        |item: &&Item| !item.has(MapFlags::LITERAL) && item.device.0 == item.base.0 as u64;
-    for item in items.iter().filter(is_left_out).filter(|_| wants(Topics::NOT_MAPPED)) {
-        say(device, format_args!("{} is not mapped", Named::of(item)));
-    }
-    if wants(Topics::TABLE) {
-        print_table(device, &list(table));
+fn print_copies(call: &Call<'_>, transfers: &[Transfer], way: &str) {
+    for one in transfers.iter().filter(|_| wants(Topics::TRANSFERS)) {
+        let name = call.item_at(one.host, 0).and_then(|item| call.items[item].label.text());
+        let what = Named { name, begin: one.host, len: one.bytes() };
+        say(call.device, format_args!("copying {what} {way} the device at {}", one.device));
     }
 }
 
@@ -114,8 +141,14 @@ pub struct Row {
 
 impl Row {
     pub(crate) fn of(entry: &Entry) -> Self {
-        let count = (entry.lifetime == Lifetime::Counted).then(|| entry.counts.iter().sum());
-        Self { range: entry.named(), base: entry.base, device: entry.device, count }
+        Self::from(&Mapping::of(entry, false, false))
+    }
+}
+
+impl From<&Mapping> for Row {
+    fn from(mapping: &Mapping) -> Self {
+        let count = (mapping.lifetime == Lifetime::Counted).then_some(mapping.count);
+        Self { range: mapping.named(), base: mapping.base, device: mapping.device, count }
     }
 }
 

@@ -44,7 +44,7 @@ impl Executor {
                     ));
                     None
                 }
-                Command::Call(call) => Some(run(&call)?),
+                Command::Call(call) => Some(run(&call).inspect(|_| crate::calls::kernel_ended())?),
                 Command::Preload { path } => {
                     // If this fails, loading the image does too, and says why.
                     libc::dlopen(path as *const c_char, libc::RTLD_LAZY | libc::RTLD_GLOBAL);
@@ -53,6 +53,10 @@ impl Executor {
                 Command::Load { bytes, len, unused } => {
                     let bytes = std::slice::from_raw_parts(bytes as *const u8, len as usize);
                     answer(Box::into_raw(Box::new(self.load(bytes, unused)?)) as usize)
+                }
+                Command::Construct { image } => {
+                    (*(image as *const LoadedImage)).construct();
+                    None
                 }
                 Command::Unload { image } => {
                     drop(Box::from_raw(image as *mut LoadedImage));

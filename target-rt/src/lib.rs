@@ -1,6 +1,8 @@
 //! The device side of the CPU devices. It runs in the coprocessor for `emu`, and in the program
 //! itself for `host`.
 
+pub mod calls;
+pub mod check;
 mod coprocessor;
 pub mod copy;
 pub mod crew;

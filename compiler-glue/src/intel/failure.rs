@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::fmt;
 
 use ferry_abi::intel::{Outcome, VarDesc2};
+use ferry_host_rt::observe::{self, Source};
 use ferry_host_rt::{DeviceError, Error, Label, Named};
 
 use super::decode::{Clause, Mistake};
@@ -81,6 +82,15 @@ impl Site {
     /// `file` is null, or a C string that outlives the offload.
     pub unsafe fn new(file: *const c_char, line: u64) -> Self {
         Self { file: file as usize, line }
+    }
+
+    pub fn observed(self) -> observe::Site {
+        // SAFETY: promised to `new`; a compiler passes a literal.
+        unsafe {
+            let decode =
+                |[file, line]: [usize; 2]| Some(Source { file: text(file)?, line: line as u32 });
+            observe::Site::new([self.file, self.line as usize], decode)
+        }
     }
 }
 

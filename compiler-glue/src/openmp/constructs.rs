@@ -4,11 +4,12 @@ use std::ffi::{c_char, c_void};
 
 use ferry_abi::openmp::{Ident, KERNEL_ARGS_VERSION, KERNEL_NOWAIT, KernelArgs, MapType, Mapper};
 use ferry_host_rt::backend::{Convention, Launch, Shape};
+use ferry_host_rt::observe::{self, Kind, Needs, Origin};
 use ferry_host_rt::{Construct, Device, Epoch, Error, HostAddr};
 
 use super::items::{Arrays, Decoder, Phase, with_decoder};
 use super::site::Site;
-use super::{crash, devices, diagnostics, libomp, repeat};
+use super::{crash, devices, libomp, repeat};
 
 /// A launch's results. With the second, the caller runs its own copy of the region.
 const DONE: i32 = 0;
@@ -17,13 +18,19 @@ const RUN_ON_HOST: i32 = -1;
 /// # Safety
 /// The arrays are a compiler's, and what they name is live.
 pub unsafe fn data(site: Site, device: i64, phase: Phase, arrays: &Arrays) {
+    let origin = site.origin(match phase {
+        Phase::Enter => Kind::Enter,
+        Phase::Exit => Kind::Exit,
+        _ => Kind::Update,
+    });
     let on_device = |device: &'static Device| {
         with_decoder(|decoder| {
             // SAFETY: the caller's promise; a row that asks for an address has a base to store it in.
             unsafe {
                 decoder.decode(arrays, phase)?;
-                let _span = diagnostics::announce(device, site, phase, None, &decoder.items);
-                device.run(&mut Construct::new(&mut decoder.items, None))?;
+                let origin = Some(&origin);
+                device
+                    .run(&mut Construct { origin, ..Construct::new(&mut decoder.items, None) })?;
                 for (row, item) in decoder.returned.iter().filter(|_| phase == Phase::Enter) {
                     *arrays.bases.add(*row) = decoder.items[*item].device.0 as _;
                 }
@@ -159,10 +166,13 @@ unsafe fn launch(
     let launch = Some(Launch { kernel: &*region.kernel, shape, convention });
     let is_concurrent = &|| args.flags & KERNEL_NOWAIT != 0 || libomp::in_parallel();
     let run = |decoder: &mut Decoder, epoch: Option<Epoch>| {
-        let _span = diagnostics::announce(device, site, phase, Some(&region.name), &decoder.items);
+        let origin = Origin { kernel: Some(&region.name), ..site.origin(Kind::Region) };
         let _watch = crash::watch(device, site);
-        let construct =
-            &mut Construct { is_concurrent, ..Construct::new(&mut decoder.items, launch) };
+        let construct = &mut Construct {
+            is_concurrent,
+            origin: Some(&origin),
+            ..Construct::new(&mut decoder.items, launch)
+        };
         match epoch {
             // SAFETY: the caller's promise; the kernel is the one that the arrays were made for.
             None => unsafe { device.run(construct) }.map(|()| true),
@@ -172,7 +182,7 @@ unsafe fn launch(
     };
     // SAFETY: the caller's promise.
     with_decoder(|decoder| unsafe {
-        if arrays.count < repeat::FEWEST_ROWS || diagnostics::is_watching() {
+        if arrays.count < repeat::FEWEST_ROWS || observe::needs(Needs::EVERY_ITEM) {
             return decoder.decode(&arrays, phase).and_then(|()| run(decoder, None)).map(drop);
         }
         repeat::with_memo(id, device.number(), |memo| {

@@ -1,49 +1,11 @@
 //! The calls that print what the runtime knows.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
+use ferry_host_rt::Bytes;
 use ferry_host_rt::trace::{self, Topics};
-use ferry_host_rt::{Bytes, Device, Item, MapFlags, Named};
 
 use super::devices;
-use super::items::Phase;
-use super::profile::{self, Span};
-use super::site::Site;
-
-/// Introduces a construct, ahead of what the engine says about it. It lasts until the result drops.
-#[must_use]
-pub fn announce(
-    device: &'static Device,
-    site: Site,
-    phase: Phase,
-    kernel: Option<&CStr>,
-    items: &[Item],
-) -> Option<Span> {
-    let construct = || match (phase, kernel) {
-        (_, Some(name)) => format!("region {}", name.to_string_lossy()),
-        (Phase::Enter, _) => "entering data".into(),
-        (Phase::Exit, _) => "exiting data".into(),
-        _ => "update".into(),
-    };
-    if trace::wants(Topics::all()) {
-        trace::say(device, format_args!("{} at {site}", construct()));
-        list_arguments(device, items);
-    }
-    profile::span(|| [construct(), format!("{site} on {device}")])
-}
-
-/// Whether each construct has to be shown once, and in full.
-pub fn is_watching() -> bool {
-    trace::wants(Topics::all()) || profile::is_on()
-}
-
-fn list_arguments(device: &Device, items: &[Item]) {
-    for item in items.iter().filter(|_| trace::wants(Topics::ARGUMENTS)) {
-        let flags = item.flags.difference(MapFlags::ACQUIRE | MapFlags::RELEASE | MapFlags::PARAM);
-        let flags: Vec<String> = flags.iter_names().map(|(name, _)| name.to_lowercase()).collect();
-        trace::say(device, format_args!("  {} [{}]", Named::of(item), flags.join(", ")));
-    }
-}
 
 #[unsafe(export_name = "ferry_openmp___tgt_set_info_flag")]
 pub extern "C" fn set_info_flag(mask: u32) {

@@ -11,7 +11,6 @@ mod kernel_language;
 mod legacy;
 mod libomp;
 mod memory;
-mod profile;
 mod registration;
 mod repeat;
 mod site;

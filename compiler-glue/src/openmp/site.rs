@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 
 use ferry_abi::openmp::Ident;
 use ferry_host_rt::Label;
+use ferry_host_rt::observe::{self, Interface, Kind, Origin, Source};
 
 /// Where a construct stands in the program.
 #[derive(Clone, Copy)]
@@ -36,6 +37,17 @@ impl Site {
         let mut fields = text.to_str().ok()?.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
         let (line, file) = (fields.nth(1)?, fields.nth(1)?);
         (line != "0").then_some((file, line))
+    }
+
+    pub fn origin(self, kind: Kind) -> Origin<'static> {
+        let decode = |[text, _]: [usize; 2]| {
+            let site = Self(text as _);
+            let (file, line) = site.position()?;
+            Some(Source { file: file.into(), line: line.parse().ok()? })
+        };
+        // SAFETY: positions are constants of a registered program.
+        let site = unsafe { observe::Site::new([self.0 as usize, 0], decode) };
+        Origin { interface: Interface::OpenMp, site, ..Origin::of(kind) }
     }
 
     pub fn fatal(self, error: impl Display) -> ! {

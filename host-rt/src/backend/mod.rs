@@ -4,6 +4,8 @@
 
 pub mod cpu;
 pub mod cuda;
+mod properties;
+mod stream;
 
 use std::ffi::CStr;
 use std::ptr::NonNull;
@@ -11,6 +13,8 @@ use std::sync::Arc;
 
 use ferry_abi::protocol::Table;
 use ferry_abi::transfer::Move;
+pub use properties::{KernelLimits, Properties};
+pub use stream::{Direction, HostFunction, Mark, Operation, Stream, Timestamps};
 
 use crate::{DeviceAddr, DeviceError, DeviceKind, Image};
 
@@ -38,6 +42,9 @@ pub struct DeviceInfo {
 /// A device that has been found and not started.
 pub trait Adapter: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+    fn properties(&self) -> Result<Properties, DeviceError> {
+        Ok(Properties::default())
+    }
     fn accepts(&self, image: &Image) -> bool;
     fn start(&self, place: Place) -> Result<Box<dyn Backend>, DeviceError>;
 }
@@ -99,6 +106,15 @@ pub trait Backend: Send + Sync {
         work: &mut dyn FnMut(&mut dyn Queue) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError>;
 
+    /// A new stream of the driver's. Without one, the engine feeds queues from a thread.
+    fn stream(&self) -> Result<Option<Box<dyn Stream>>, DeviceError> {
+        Ok(None)
+    }
+
+    fn timestamps(&self) -> Result<Timestamps, DeviceError> {
+        Ok(Timestamps::of_host())
+    }
+
     /// Page-locks the program's own memory, or undoes that.
     fn set_locked(&self, _host: usize, _len: usize, _locked: bool) -> Result<(), DeviceError> {
         Ok(())
@@ -131,6 +147,12 @@ impl Window {
 
 /// A loaded image. Dropping it runs its destructors and unloads it.
 pub trait Module: Send + Sync {
+    /// Runs the constructors of an image that [calls the host](crate::calls::has_client). Loading
+    /// leaves those out, since they may be its first callers.
+    fn construct(&self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
     fn global(&self, name: &CStr) -> Result<Option<DeviceAddr>, DeviceError>;
     fn kernel(&self, name: &CStr) -> Result<Option<Arc<dyn Kernel>>, DeviceError>;
 }
@@ -140,6 +162,11 @@ pub trait Kernel: std::any::Any + Send + Sync {
     /// Whether earlier launches suggest that this one ends within microseconds.
     fn is_brief(&self, _shape: &Shape) -> bool {
         false
+    }
+
+    /// What a launch with this much dynamic shared memory allows.
+    fn limits(&self, _shared_bytes: u32) -> Result<KernelLimits, DeviceError> {
+        Ok(KernelLimits::default())
     }
 }
 
@@ -162,6 +189,9 @@ pub enum Convention {
     LaunchEnvironment,
     /// As the flat table that `target_enter` reads.
     Table,
+    /// Their first `len` bytes are laid out like a C struct of the parameters. The shape is the
+    /// exact grid: `teams` counts groups, and `threads` the items of one.
+    Grid { len: u32 },
 }
 
 #[derive(Clone, Copy)]
@@ -190,6 +220,12 @@ pub trait Queue {
     /// Marks all that has been submitted; `fence` is below [`FENCES`].
     fn set_fence(&mut self, fence: usize) -> Result<(), DeviceError>;
     fn wait_fence(&mut self, fence: usize) -> Result<(), DeviceError>;
+
+    /// Starts all that has been submitted, and tells whether it has finished. It is called in a
+    /// tight loop while host calls are served; `wait` follows, with nothing submitted in between.
+    fn poll(&mut self) -> Result<bool, DeviceError> {
+        self.wait().map(|()| true)
+    }
 
     /// Returns when all has finished, and what kernels printed is out.
     fn wait(&mut self) -> Result<(), DeviceError>;

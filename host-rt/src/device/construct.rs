@@ -8,9 +8,10 @@ use parking_lot::MutexGuard;
 use super::{Device, Started};
 use crate::backend::Launch;
 use crate::batch::{Batch, Scratch};
+use crate::observe::{self, Execute, Kind, Launching, Origin, Unwatched, Watch, Watched};
 use crate::plan::{Plan, Transfers};
 use crate::table::{Epoch, Table};
-use crate::{Error, Item, output, trace};
+use crate::{Error, Item, output};
 
 pub(super) const MANY_THREADS: usize = usize::MAX;
 
@@ -21,6 +22,8 @@ pub struct Construct<'a> {
     /// Tells whether other constructs are meant to run beside this one.
     pub is_concurrent: &'a dyn Fn() -> bool,
     pub amend: Option<Amend<'a>>,
+    /// Only observers read it.
+    pub origin: Option<&'a Origin<'a>>,
 }
 
 /// Adds arguments and copies that no item expresses, once the items have their device addresses.
@@ -28,7 +31,7 @@ pub type Amend<'a> = &'a dyn Fn(&[Item], &mut Vec<u64>, &mut Transfers);
 
 impl<'a> Construct<'a> {
     pub fn new(items: &'a mut [Item], launch: Option<Launch<'a>>) -> Self {
-        Self { items, launch, is_concurrent: &|| false, amend: None }
+        Self { items, launch, is_concurrent: &|| false, amend: None, origin: None }
     }
 }
 
@@ -76,8 +79,44 @@ impl Device {
         Ok(self.may_run_alone(construct) && unsafe { self.run_with(construct, true, Some(epoch)) }?)
     }
 
+    #[inline]
     unsafe fn run_with(
         &'static self,
+        construct: &mut Construct<'_>,
+        exclusive: bool,
+        leased: Option<Epoch>,
+    ) -> Result<bool, Error> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match observe::is_on() {
+                false => self.run_under(&mut Unwatched, construct, exclusive, leased),
+                true => self.run_observed(construct, exclusive, leased),
+            }
+        }
+    }
+
+    #[cold]
+    unsafe fn run_observed(
+        &'static self,
+        construct: &mut Construct<'_>,
+        exclusive: bool,
+        leased: Option<Epoch>,
+    ) -> Result<bool, Error> {
+        let kind = if construct.launch.is_some() { Kind::Region } else { Kind::Transfer };
+        let origin = construct.origin.copied().unwrap_or(Origin::of(kind));
+        // SAFETY: the caller's promise.
+        let run = |construct: &mut Construct<'_>, watch: Option<&mut Watched<'_>>| unsafe {
+            match watch {
+                Some(watch) => self.run_under(watch, construct, exclusive, leased),
+                None => self.run_under(&mut Unwatched, construct, exclusive, leased),
+            }
+        };
+        Watched::construct(self, &origin, construct, |construct| construct.items, run)
+    }
+
+    unsafe fn run_under(
+        &'static self,
+        watch: &mut impl Watch,
         construct: &mut Construct<'_>,
         exclusive: bool,
         leased: Option<Epoch>,
@@ -92,8 +131,10 @@ impl Device {
                 return Ok(false);
             }
             // SAFETY: the caller's promise.
-            let outcome =
-                unsafe { self.carry_out(started, &mut table, construct, exclusive, workspace) };
+            let outcome = unsafe {
+                self.carry_out(watch, &mut table, construct, exclusive, started, workspace)
+            };
+            watch.unmapping(&mut table, construct.items);
             workspace.plan.transfers.clear();
             table.settle(&mut workspace.plan);
             if leased.is_some() {
@@ -126,37 +167,38 @@ impl Device {
 
     unsafe fn carry_out(
         &'static self,
-        started: &Started,
+        watch: &mut impl Watch,
         table: &mut MutexGuard<'_, Table>,
         construct: &mut Construct<'_>,
         exclusive: bool,
+        started: &Started,
         workspace: &mut Workspace,
     ) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        let entered =
-            unsafe { self.enter_and_launch(started, table, construct, exclusive, workspace) };
-        let Workspace { plan, scratch } = workspace;
-        if entered.is_err() {
-            table.undo(construct.items, plan);
+        let entered = unsafe {
+            self.enter_and_launch(watch, table, construct, exclusive, started, workspace)
+        };
+        let (Workspace { plan, scratch }, items) = (workspace, &*construct.items);
+        match entered {
+            Ok(()) => table.plan_exit(items, plan),
+            Err(_) => table.undo(items, plan),
+        }
+        watch.released(table, items, plan);
+        if entered.is_err() || plan.transfers.is_empty() {
             return entered;
         }
-        table.plan_exit(construct.items, plan);
-        trace::mappings(self, table, construct.items, plan);
-        if plan.transfers.is_empty() {
-            return Ok(());
-        }
-        MutexGuard::unlocked(table, || {
-            // SAFETY: the caller's promise; the plan has pinned the device's side.
-            unsafe { self.execute(started, &mut plan.transfers, None, scratch, construct.items) }
-        })
+        // SAFETY: the caller's promise; the plan has pinned the device's side.
+        let execute = unsafe { self.executor(started, scratch, items) };
+        MutexGuard::unlocked(table, || watch.execute(items, &mut plan.transfers, None, execute))
     }
 
     unsafe fn enter_and_launch(
         &'static self,
-        started: &Started,
+        watch: &mut impl Watch,
         table: &mut MutexGuard<'_, Table>,
         Construct { items, launch, amend, .. }: &mut Construct<'_>,
         exclusive: bool,
+        started: &Started,
         Workspace { plan, scratch }: &mut Workspace,
     ) -> Result<(), Error> {
         table.claim(items, exclusive, plan)?;
@@ -167,12 +209,14 @@ impl Device {
         if let Some(amend) = amend {
             amend(items, &mut plan.args, &mut plan.transfers);
         }
+        watch.mapped(table, items, plan);
         let Some(launch) = launch else { return Ok(()) };
+        // SAFETY: the caller's promise; the plan has pinned the device's side.
+        let mut execute = unsafe { self.executor(started, scratch, items) };
         if !exclusive && plan.claims.blocks_others() {
             let downloads = std::mem::take(&mut plan.transfers.downloads);
             let uploaded = MutexGuard::unlocked(table, || {
-                // SAFETY: the caller's promise; the plan has pinned the device's side.
-                unsafe { self.execute(started, &mut plan.transfers, None, scratch, items) }
+                watch.execute(items, &mut plan.transfers, None, &mut execute)
             });
             plan.transfers.downloads = downloads;
             uploaded?;
@@ -181,17 +225,23 @@ impl Device {
         }
         MutexGuard::unlocked(table, || {
             output::flush_host();
-            // SAFETY: as above.
-            unsafe {
-                self.execute(
-                    started,
-                    &mut plan.transfers,
-                    Some((launch, &plan.args)),
-                    scratch,
-                    items,
-                )
-            }
+            watch.execute(items, &mut plan.transfers, Some((launch, &plan.args)), execute)
         })
+    }
+
+    /// # Safety
+    /// As for [`Self::execute`], whenever the result is called.
+    #[inline]
+    unsafe fn executor(
+        &self,
+        started: &Started,
+        scratch: &mut Scratch,
+        items: &[Item],
+    ) -> impl Execute {
+        // SAFETY: the caller's promise.
+        move |transfers: &mut Transfers, launch: Launching<'_>| unsafe {
+            self.execute(started, transfers, launch, scratch, items)
+        }
     }
 
     /// # Safety
@@ -204,7 +254,6 @@ impl Device {
         scratch: &mut Scratch,
         items: &[Item],
     ) -> Result<(), Error> {
-        trace::batch(self, transfers, launch, items);
         let batch = Batch {
             backend: &*started.backend,
             window: started.window,

@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 use super::construct::{Workspace, with_workspace};
 use super::{Device, Started};
 use crate::backend::Space;
+use crate::observe::{self, Kind, Origin, Step};
 use crate::plan::{Allocation, Transfer};
 use crate::pool::Block;
 use crate::table::{Entry, Lifetime};
@@ -58,6 +59,19 @@ impl Rows {
         Self { len, rows: 1, dst_pitch: len, src_pitch: len }
     }
 
+    fn upload(&self, dst: DeviceAddr, src: HostAddr) -> Transfer {
+        let (rows, host_pitch, device_pitch) = (self.rows, self.src_pitch, self.dst_pitch);
+        Transfer { rows, host_pitch, device_pitch, ..Transfer::contiguous(src, dst, self.len) }
+    }
+
+    fn download(&self, dst: HostAddr, src: DeviceAddr) -> Transfer {
+        Transfer {
+            host_pitch: self.dst_pitch,
+            device_pitch: self.src_pitch,
+            ..self.upload(src, dst)
+        }
+    }
+
     fn extent(&self, pitch: usize) -> usize {
         (self.rows - 1).saturating_mul(pitch).saturating_add(self.len)
     }
@@ -100,18 +114,47 @@ pub unsafe fn copy(dst: Location, src: Location, shape: Rows) -> Result<(), Erro
     if shape.len == 0 || shape.rows == 0 {
         return Ok(());
     }
+    // SAFETY: the caller's promise.
+    let work = || unsafe { copy_rows(dst, src, shape) };
+    if observe::is_on() {
+        observe_copy(&Origin::of(Kind::Copy), dst, src, shape, work)
+    } else {
+        work()
+    }
+}
+
+/// Shows observers the copy that `work` makes.
+#[cold]
+pub(crate) fn observe_copy(
+    origin: &Origin<'_>,
+    dst: Location,
+    src: Location,
+    shape: Rows,
+    work: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
+    let one;
+    let (device, step) = match (dst, src) {
+        (Location::Host(_), Location::Host(_)) => return work(),
+        (Location::Device(device, to), Location::Host(from)) => {
+            one = [shape.upload(to, from)];
+            (device, Step::Upload { transfers: &one, patches: &[] })
+        }
+        (Location::Host(to), Location::Device(device, from)) => {
+            one = [shape.download(to, from)];
+            (device, Step::Download { transfers: &one })
+        }
+        (_, Location::Device(device, _)) => (device, Step::Copy { dst, src, shape }),
+    };
+    observe::routine(device, origin, |_| step, work)
+}
+
+unsafe fn copy_rows(dst: Location, src: Location, shape: Rows) -> Result<(), Error> {
     let Rows { len, rows, dst_pitch, src_pitch } = shape;
     let as_move = |dst: u64, src: u64| Move {
         rows: rows as u64,
         dst_pitch: dst_pitch as u64,
         src_pitch: src_pitch as u64,
         ..Move::contiguous(dst, src, len as u64)
-    };
-    let transfer = |host, device, host_pitch, device_pitch| Transfer {
-        rows,
-        host_pitch,
-        device_pitch,
-        ..Transfer::contiguous(host, device, len)
     };
     // SAFETY: the caller's promise covers each arm.
     unsafe {
@@ -120,16 +163,12 @@ pub unsafe fn copy(dst: Location, src: Location, shape: Rows) -> Result<(), Erro
                 ferry_target_rt::copy::carry_out(&[as_move(to.0 as u64, from.0 as u64)]);
                 Ok(())
             }
-            (Location::Device(device, to), Location::Host(from)) => device.transfer(
-                device.ready()?,
-                Some(transfer(from, to, src_pitch, dst_pitch)),
-                None,
-            ),
-            (Location::Host(to), Location::Device(device, from)) => device.transfer(
-                device.ready()?,
-                None,
-                Some(transfer(to, from, dst_pitch, src_pitch)),
-            ),
+            (Location::Device(device, to), Location::Host(from)) => {
+                device.transfer(device.ready()?, Some(shape.upload(to, from)), None)
+            }
+            (Location::Host(to), Location::Device(device, from)) => {
+                device.transfer(device.ready()?, None, Some(shape.download(to, from)))
+            }
             (Location::Device(device, to), Location::Device(other, from))
                 if std::ptr::eq(device, other) =>
             {
@@ -172,6 +211,13 @@ unsafe fn copy_through_host(dst: Location, src: Location, shape: Rows) -> Result
 /// # Safety
 /// The range is live.
 pub unsafe fn fill(dst: Location, value: u8, len: usize) -> Result<(), Error> {
+    // SAFETY: the caller's promise.
+    let work = || unsafe { fill_by_doubling(dst, value, len) };
+    let Location::Device(device, addr) = dst else { return work() };
+    observe::routine(device, &Origin::of(Kind::Fill), |_| Step::Fill { addr, len, value }, work)
+}
+
+unsafe fn fill_by_doubling(dst: Location, value: u8, len: usize) -> Result<(), Error> {
     if let Location::Host(host) = dst.simplify(len)? {
         // SAFETY: the caller's promise.
         unsafe { host.as_ptr::<u8>().write_bytes(value, len) };
@@ -192,6 +238,12 @@ pub unsafe fn fill(dst: Location, value: u8, len: usize) -> Result<(), Error> {
 
 impl Device {
     pub fn alloc(&'static self, space: Space, len: usize) -> Result<DeviceAddr, Error> {
+        let step =
+            |addr: Option<&_>| Step::Alloc { space, len, addr: addr.copied().unwrap_or_default() };
+        observe::routine(self, &Origin::of(Kind::Alloc), step, || self.add_allocation(space, len))
+    }
+
+    fn add_allocation(&'static self, space: Space, len: usize) -> Result<DeviceAddr, Error> {
         let (started, what) = (self.ready()?, || "an allocation".to_owned());
         let mut room = Allocation::for_range(0, HostAddr(256), HostAddr(256), len.max(64));
         if space == Space::Device {
@@ -214,6 +266,14 @@ impl Device {
     /// # Safety
     /// Nothing uses the allocation any more.
     pub unsafe fn free(&'static self, addr: DeviceAddr) -> Result<(), Error> {
+        let len = observe::is_on().then(|| self.allocations.0.read().get(&addr).map(|one| one.len));
+        let step = |_: Option<&()>| Step::Free { addr, len: len.flatten().unwrap_or(0) };
+        // SAFETY: the caller's promise.
+        let work = || unsafe { self.remove_allocation(addr) };
+        observe::routine(self, &Origin::of(Kind::Free), step, work)
+    }
+
+    unsafe fn remove_allocation(&'static self, addr: DeviceAddr) -> Result<(), Error> {
         let started = self.ready()?;
         let refuse =
             || Error::Other(format!("{addr} was not allocated on {self}, or has been freed"));
@@ -283,11 +343,20 @@ impl Device {
             return Err(Error::Other(format!("{len} bytes at {host} are not a range of memory")));
         }
         let item = Item::new(host, len, MapFlags::empty());
-        self.table.lock().bind(&item, device, Lifetime::Associated).map(drop)
+        let step = |_: Option<&()>| Step::Associate { host, len, addr: device };
+        observe::routine(self, &Origin::of(Kind::Associate), step, || {
+            self.table.lock().bind(&item, device, Lifetime::Associated).map(drop)
+        })
     }
 
-    pub fn disassociate(&self, host: HostAddr) -> Result<(), Error> {
-        self.table.lock().unbind(host, Lifetime::Associated)
+    pub fn disassociate(&'static self, host: HostAddr) -> Result<(), Error> {
+        let work = || self.table.lock().unbind(host, Lifetime::Associated);
+        observe::routine(
+            self,
+            &Origin::of(Kind::Disassociate),
+            |_| Step::Disassociate { host },
+            work,
+        )
     }
 
     /// # Safety

@@ -12,7 +12,7 @@ use crate::backend::{Convention, Kernel, Launch, Module, Shape};
 use crate::batch::Scratch;
 use crate::plan::{POINTER, Transfer, Transfers};
 use crate::table::Lifetime;
-use crate::{DeviceAddr, DeviceKind, Error, Global, HostAddr, Image, Item, Label, MapFlags};
+use crate::{DeviceAddr, Error, Global, HostAddr, Image, Item, Label, MapFlags};
 use crate::{Program, Target, output, runtime};
 
 #[derive(Default)]
@@ -125,11 +125,10 @@ impl Device {
         Ok(Loaded { program, module: Some(module.into()), mapped_globals })
     }
 
-    /// Of several cubins that fit, the one for the latest revision.
+    /// Of several images that fit, the one that is closest to the device.
     fn image_of<'a>(&self, program: &'a Program) -> Result<Option<&'a Image>, Error> {
         let fitting = program.images.iter().flatten().filter(|image| self.adapter.accepts(image));
-        let best =
-            fitting.max_by_key(|image| if let Target::Cuda(sm) = image.target() { sm } else { 0 });
+        let best = fitting.max_by_key(|image| image.target().precision());
         match program.images.iter().find_map(|image| image.as_ref().err()) {
             Some(damage) if best.is_none() => Err(Error::Other(damage.clone())),
             _ => Ok(best),
@@ -219,15 +218,13 @@ impl Device {
         let targets: Vec<Target> = program.images.iter().flatten().map(Image::target).collect();
         let names: Vec<String> = targets.iter().map(Target::to_string).collect();
         let arch = self.info().arch.clone();
-        let mut fix = match self.info().kind {
-            DeviceKind::Emu | DeviceKind::Host => {
-                "rebuild with -fopenmp-targets=x86_64-pc-linux-gnu".into()
-            }
-            DeviceKind::Cuda => format!("rebuild with --offload-arch={arch}"),
+        let is_gpu = self.info().kind.is_gpu();
+        let mut fix = if is_gpu {
+            format!("rebuild with --offload-arch={arch}")
+        } else {
+            "rebuild with -fopenmp-targets=x86_64-pc-linux-gnu".into()
         };
-        if self.info().kind != DeviceKind::Cuda
-            && targets.iter().any(|one| matches!(one, Target::Cuda(_)))
-        {
+        if !is_gpu && targets.iter().any(|target| target.gpu_kind().is_some()) {
             fix += &format!(", or run it on a GPU that fits ({})", runtime::describe_gpus());
         }
         let built_for = if names.is_empty() { "the host".into() } else { names.join(" and ") };

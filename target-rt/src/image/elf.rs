@@ -27,6 +27,11 @@ pub struct Linkage {
     /// The end of its highest segment.
     pub span: usize,
     pub has_fortran_io: bool,
+    pub calls_host: bool,
+    /// The address and size of its list of constructors.
+    pub constructors: (usize, usize),
+    /// Where the tag with that size is.
+    constructors_tag: Option<usize>,
     /// Where the symbols that it defines are in the file.
     definitions: Vec<usize>,
     /// Where the tag of each of `libraries` is.
@@ -75,6 +80,7 @@ impl Linkage {
             if symbol.is_undefined(LE) {
                 self.imports.push(Import { name: CString::new(name).unwrap_or_default(), offset });
             } else {
+                self.calls_host |= ferry_abi::rpc::is_client(name);
                 self.definitions.push(offset);
             }
         }
@@ -86,6 +92,11 @@ impl Linkage {
                 }
                 Some(elf::DT_RUNPATH | elf::DT_RPATH) => {
                     self.search_path = text(tag.string(LE, strings)?);
+                }
+                Some(elf::DT_INIT_ARRAY) => self.constructors.0 = tag.d_val(LE) as usize,
+                Some(elf::DT_INIT_ARRAYSZ) => {
+                    self.constructors.1 = tag.d_val(LE) as usize;
+                    self.constructors_tag = Some(offset_of(pod::bytes_of(tag).as_ptr()));
                 }
                 _ => {}
             }
@@ -136,6 +147,13 @@ impl<'a> Editor<'a> {
             if symbol.st_visibility() == elf::STV_DEFAULT {
                 symbol.st_other |= elf::STV_PROTECTED;
             }
+        }
+    }
+
+    /// Keeps the loader from running the constructors.
+    pub fn hide_constructors(&mut self) {
+        if let Some(offset) = self.linkage.constructors_tag {
+            self.at::<Tag>(offset).d_val = U64::new(LE, 0);
         }
     }
 

@@ -26,6 +26,8 @@ pub struct LoadedImage {
     library: Library,
     addresses: Range<usize>,
     runtime: Runtime,
+    /// The offset and size of the list of constructors that loading left out.
+    deferred: (usize, usize),
 }
 
 impl LoadedImage {
@@ -35,6 +37,7 @@ impl LoadedImage {
         let keeps_its_runtime = crate::intel::has_regions(linkage.import_names());
         let preset = |name: &CStr| {
             (setup.bind)(name)
+                .or_else(|| crate::calls::binding(name))
                 .or_else(|| crate::intel::openmp_binding(name).filter(|_| keeps_its_runtime))
                 .or_else(|| omp::device_query(name, setup.device_number, setup.device_count))
                 .or_else(|| omp::fortran_output::binding(name).filter(|_| linkage.has_fortran_io))
@@ -51,6 +54,10 @@ impl LoadedImage {
             }
         }
         editor.protect_definitions();
+        let deferred = if linkage.calls_host { linkage.constructors } else { (0, 0) };
+        if linkage.calls_host {
+            editor.hide_constructors();
+        }
         editor.drop_libraries(|index, name| {
             name.starts_with("libomptarget.so")
                 || setup.unused_libraries.unbounded_shr(index) & 1 == 1
@@ -58,7 +65,24 @@ impl LoadedImage {
 
         let library = Library::open(&editor.bytes)?;
         let base = library.base();
-        Ok(Self { library, addresses: base..base.saturating_add(linkage.span + 1), runtime })
+        let addresses = base..base.saturating_add(linkage.span + 1);
+        Ok(Self { library, addresses, runtime, deferred })
+    }
+
+    /// Runs the constructors of an image that calls the host.
+    ///
+    /// # Safety
+    /// The host has filled in the image's client, and this is the only call.
+    pub unsafe fn construct(&self) {
+        let (list, size) = (self.addresses.start + self.deferred.0, self.deferred.1);
+        // SAFETY: the symbol is the client, and the loader has relocated the list.
+        unsafe {
+            if let Some(client) = self.symbol(ferry_abi::rpc::FERRY_CLIENT) {
+                crate::calls::connect(&*(client as *const _));
+            }
+            let constructors = std::slice::from_raw_parts(list as *const extern "C" fn(), size / 8);
+            constructors.iter().for_each(|constructor| constructor());
+        }
     }
 
     /// The address of something that the image itself defines.

@@ -88,6 +88,12 @@ impl Cpu {
 }
 
 impl Module for CpuModule {
+    fn construct(&self) -> Result<(), DeviceError> {
+        let mut queue = self.device.queue(false)?;
+        queue.push(Command::Construct { image: self.image });
+        queue.deliver().map(drop)
+    }
+
     fn global(&self, name: &CStr) -> Result<Option<DeviceAddr>, DeviceError> {
         Ok(self.device.find(self.image, name)?.map(DeviceAddr))
     }

@@ -185,7 +185,7 @@ impl Queue for GpuQueue<'_> {
                 self.lane.words.push(dyn_ptr);
             }
             // A table passed by value is laid out like one parameter for each word.
-            Convention::Plain | Convention::Table => {}
+            Convention::Plain | Convention::Table | Convention::Grid { .. } => {}
         }
         self.lane.words.extend_from_slice(args);
         self.may_have_printed |= kernel.may_print;

@@ -1,0 +1,14 @@
+//! `ferry check`.
+
+use std::process::ExitCode;
+
+use crate::{Error, Install};
+
+#[derive(clap::Args)]
+pub struct Check {}
+
+impl Check {
+    pub fn execute(self, _: &Install) -> Result<ExitCode, Error> {
+        Err(Error::Other("this command is not built yet".into()))
+    }
+}

@@ -1,0 +1,1 @@
+//! Builds, links and exports device programs.

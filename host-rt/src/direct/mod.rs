@@ -1,0 +1,1 @@
+//! Devices without mappings: buffers, queues, events and kernels.

@@ -1,0 +1,52 @@
+//! A construct's place in the source.
+
+use std::fmt;
+
+/// A place in a compiler's own encoding, decoded only when a report needs it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Site {
+    raw: [usize; 2],
+    decode: Option<unsafe fn([usize; 2]) -> Option<Source>>,
+}
+
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct Source {
+    pub file: String,
+    pub line: u32,
+}
+
+impl Site {
+    /// # Safety
+    /// `decode(raw)` stays sound until a program is next unregistered.
+    pub unsafe fn new(raw: [usize; 2], decode: unsafe fn([usize; 2]) -> Option<Source>) -> Self {
+        Self { raw, decode: Some(decode) }
+    }
+
+    /// Sites with the same key are the same place, until a program is next unregistered.
+    pub fn key(&self) -> [usize; 2] {
+        self.raw
+    }
+
+    /// `None` if the compiler did not say, as without `-g`.
+    pub fn source(&self) -> Option<Source> {
+        // SAFETY: promised to `new`.
+        self.decode.and_then(|decode| unsafe { decode(self.raw) })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.source() {
+            Some(source) => source.fmt(f),
+            None => f.write_str("an unknown line"),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Shows a construct or a routine to the observers as it runs.
+
+use std::cell::Cell;
+
+use parking_lot::MutexGuard;
+
+use super::{Audience, Call, Mapping, Needs, Origin, Outcome, Step};
+use crate::backend::Launch;
+use crate::plan::Plan;
+use crate::table::Table;
+use crate::{Device, Error, Item, MapFlags, Transfer, Transfers};
+
+/// Up to this many bytes cost less to copy than a further wait for the device would.
+const MOST_RIDING: usize = 64 << 10;
+
+pub type Launching<'a> = Option<(&'a Launch<'a>, &'a [u64])>;
+
+/// Carries out transfers and a launch as one batch, and leaves the transfers empty.
+pub trait Execute: FnMut(&mut Transfers, Launching<'_>) -> Result<(), Error> {}
+impl<F: FnMut(&mut Transfers, Launching<'_>) -> Result<(), Error>> Execute for F {}
+
+/// The points at which a construct's path differs when it is observed.
+pub trait Watch {
+    fn mapped(&mut self, _table: &mut MutexGuard<'_, Table>, _items: &[Item], _plan: &Plan) {}
+
+    #[inline]
+    fn execute(
+        &mut self,
+        _items: &[Item],
+        transfers: &mut Transfers,
+        launch: Launching<'_>,
+        mut execute: impl Execute,
+    ) -> Result<(), Error> {
+        execute(transfers, launch)
+    }
+
+    /// The construct has just dropped its references.
+    fn released(&mut self, _table: &Table, _items: &[Item], _plan: &Plan) {}
+
+    fn unmapping(&mut self, _table: &mut MutexGuard<'_, Table>, _items: &[Item]) {}
+}
+
+pub struct Unwatched;
+
+impl Watch for Unwatched {}
+
+pub struct Watched<'a> {
+    audience: Audience,
+    device: &'static Device,
+    origin: &'a Origin<'a>,
+    takes_riders: bool,
+    is_mapped: bool,
+    lists: &'a mut Lists,
+}
+
+#[derive(Default)]
+struct Lists {
+    mappings: Vec<Mapping>,
+    /// A batch uses up its transfers, so observers are shown these copies of them.
+    shown: Transfers,
+}
+
+thread_local!(static IS_HIDDEN: Cell<bool> = const { Cell::new(false) });
+
+/// Hides from observers what this thread asks of the engine meanwhile.
+pub fn unobserved<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_HIDDEN.replace(true);
+    let result = work();
+    IS_HIDDEN.set(before);
+    result
+}
+
+fn audience() -> Result<Option<Audience>, Error> {
+    super::read_settings()?;
+    Ok(Some(Audience::now()).filter(|audience| !audience.0.is_empty() && !IS_HIDDEN.get()))
+}
+
+/// Runs `work` as a call with no items and one step. `step` gets the result once there is one.
+/// What `work` itself asks of the engine is not observed.
+#[inline]
+pub fn routine<'a, T>(
+    device: &'static Device,
+    origin: &Origin<'_>,
+    step: impl Fn(Option<&T>) -> Step<'a>,
+    work: impl FnOnce() -> Result<T, Error>,
+) -> Result<T, Error> {
+    if super::is_on() { watch_routine(device, origin, step, work) } else { work() }
+}
+
+#[cold]
+fn watch_routine<'a, T>(
+    device: &'static Device,
+    origin: &Origin<'_>,
+    step: impl Fn(Option<&T>) -> Step<'a>,
+    work: impl FnOnce() -> Result<T, Error>,
+) -> Result<T, Error> {
+    let Some(audience) = audience()? else { return work() };
+    // Starting the device is no part of the call.
+    device.backend()?;
+    let call = Call { device, origin, items: &[] };
+    let result = audience.ask(|observer| observer.begin(&call)).and_then(|()| {
+        let planned = step(None);
+        let allowed = audience.ask(|observer| observer.before(&call, &planned));
+        let result = allowed.and_then(|()| unobserved(work));
+        let (done, error) =
+            (result.as_ref().map_or(planned, |value| step(Some(value))), result.as_ref().err());
+        audience.tell_in_reverse(|observer| observer.after(&call, &done, error));
+        result
+    });
+    let outcome = result.as_ref().map_or_else(Outcome::Failed, |_| Outcome::Done);
+    audience.tell_in_reverse(|observer| observer.end(&call, outcome));
+    result
+}
+
+impl Watched<'_> {
+    /// Has `run` carry out a construct, with a watch if anybody looks on. It returns false if the
+    /// construct was withdrawn.
+    pub fn construct<C>(
+        device: &'static Device,
+        origin: &Origin<'_>,
+        construct: &mut C,
+        items: impl Fn(&C) -> &[Item],
+        run: impl FnOnce(&mut C, Option<&mut Watched<'_>>) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        thread_local!(static SPARE: Cell<Option<Box<Lists>>> = const { Cell::new(None) });
+        let Some(audience) = audience()? else { return run(construct, None) };
+        let takes_riders = device.backend()?.window().is_none() && !super::needs(Needs::EVERY_STEP);
+        let call = Call { device, origin, items: items(construct) };
+        let result = audience.ask(|observer| observer.begin(&call)).and_then(|()| {
+            crate::with_spare(&SPARE, |lists| {
+                let is_mapped = false;
+                let mut watch =
+                    Watched { audience, device, origin, takes_riders, is_mapped, lists };
+                run(construct, Some(&mut watch))
+            })
+        });
+        let outcome = match &result {
+            Ok(true) => Outcome::Done,
+            Ok(false) => Outcome::Withdrawn,
+            Err(error) => Outcome::Failed(error),
+        };
+        let call = Call { device, origin, items: items(construct) };
+        audience.tell_in_reverse(|observer| observer.end(&call, outcome));
+        result
+    }
+
+    fn call<'a>(&'a self, items: &'a [Item]) -> Call<'a> {
+        Call { device: self.device, origin: self.origin, items }
+    }
+
+    fn list(&mut self, table: &Table, plan: &Plan, may_end: bool) {
+        let claimed = table.claimed(&plan.claims);
+        self.lists.mappings.clear();
+        self.lists.mappings.extend(claimed.map(|(entry, is_new)| {
+            Mapping::of(entry, is_new, (may_end || is_new) && self.is_mapped && entry.is_ending())
+        }));
+    }
+
+    fn step(
+        &self,
+        items: &[Item],
+        step: Step<'_>,
+        work: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let call = self.call(items);
+        let result = self.audience.ask(|observer| observer.before(&call, &step));
+        let result = result.and_then(|()| work());
+        let error = result.as_ref().err();
+        self.audience.tell_in_reverse(|observer| observer.after(&call, &step, error));
+        result
+    }
+}
+
+impl Watch for Watched<'_> {
+    fn mapped(&mut self, table: &mut MutexGuard<'_, Table>, items: &[Item], plan: &Plan) {
+        self.list(table, plan, false);
+        self.is_mapped = true;
+        let (call, mappings) = (self.call(items), &self.lists.mappings);
+        MutexGuard::unlocked(table, || {
+            self.audience.tell(|observer| observer.mapped(&call, mappings));
+        });
+    }
+
+    fn execute(
+        &mut self,
+        items: &[Item],
+        transfers: &mut Transfers,
+        launch: Launching<'_>,
+        mut execute: impl Execute,
+    ) -> Result<(), Error> {
+        self.lists.shown.uploads.clone_from(&transfers.uploads);
+        self.lists.shown.patches.clone_from(&transfers.patches);
+        self.lists.shown.downloads.clone_from(&transfers.downloads);
+        let shown @ Transfers { uploads, patches, downloads } = &self.lists.shown;
+        let bytes = || uploads.iter().chain(downloads).map(Transfer::bytes).sum::<usize>();
+        if let Some((one, args)) = launch.filter(|_| self.takes_riders && bytes() <= MOST_RIDING) {
+            let step = Step::Launch { launch: one, args, riders: Some(shown) };
+            return self.step(items, step, || execute(transfers, launch));
+        }
+        transfers.downloads.clear();
+        if !transfers.is_empty() {
+            let step = Step::Upload { transfers: uploads, patches };
+            self.step(items, step, || execute(transfers, None))?;
+        }
+        if let Some((one, args)) = launch {
+            let step = Step::Launch { launch: one, args, riders: None };
+            self.step(items, step, || execute(transfers, launch))?;
+        }
+        if !downloads.is_empty() {
+            transfers.downloads.clone_from(downloads);
+            self.step(items, Step::Download { transfers: downloads }, || execute(transfers, None))?;
+        }
+        Ok(())
+    }
+
+    fn released(&mut self, table: &Table, items: &[Item], plan: &Plan) {
+        self.list(table, plan, items.iter().any(|item| item.has(MapFlags::RELEASE)));
+    }
+
+    fn unmapping(&mut self, table: &mut MutexGuard<'_, Table>, items: &[Item]) {
+        if self.is_mapped {
+            let (call, mappings) = (self.call(items), &self.lists.mappings);
+            MutexGuard::unlocked(table, || {
+                self.audience.tell_in_reverse(|observer| observer.unmapping(&call, mappings));
+            });
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Where offload time and bytes go.

@@ -1,0 +1,1 @@
+//! Saves a region, and runs it again alone.

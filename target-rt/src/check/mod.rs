@@ -1,0 +1,1 @@
+//! The coprocessor's part in finding mapping bugs.

@@ -109,6 +109,7 @@ fn chosen() -> &'static [Device] {
 
 /// Ends every device that was started. Call it when the process ends.
 pub fn shut_down() {
+    crate::observe::finish();
     chosen().iter().for_each(Device::shut_down);
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ferry_abi::intel::Outcome;
 use ferry_abi::intel_table::{GpuComplaint, GpuTable, Header, Step};
 use ferry_host_rt::backend::{Convention, Launch, Shape};
+use ferry_host_rt::observe::{Interface, Kind, Origin};
 use ferry_host_rt::{Construct, DeviceAddr, HostAddr, Item, MapFlags, Transfer, Transfers};
 use ferry_target_rt::crew::Gang;
 use ferry_target_rt::intel::check_lists;
@@ -13,7 +14,7 @@ use ferry_target_rt::intel::pipe::Pipe;
 use parking_lot::Mutex;
 
 use super::decode::{Clause, Decoded, Pair};
-use super::failure::{Failure, Names, Result};
+use super::failure::{Failure, Names, Result, Site};
 use super::pinned::Loan;
 use super::resident::Memory;
 use super::seat::Seat;
@@ -27,6 +28,9 @@ pub const GPU_WORDS: usize = size_of::<GpuTable>() / 8;
 pub struct Job {
     pub decoded: Decoded,
     pub names: Names,
+    pub site: Site,
+    /// Its items count references as OpenMP does.
+    pub is_openmp: bool,
     pub items: Vec<Item>,
     /// The flat table, but for the addresses that `patches` fill in.
     pub table: Vec<u64>,
@@ -212,7 +216,7 @@ impl Job {
         shape: Shape,
         is_concurrent: bool,
     ) -> Result {
-        let Self { items, table, patches, copies, region, seat, .. } = self;
+        let Self { items, table, patches, copies, region, seat, site, is_openmp, .. } = self;
         let arguments = if target.is_gpu() { GPU_WORDS } else { table.len() };
         let table = Cell::from_mut(&mut table[..]).as_slice_of_cells();
         let launch = region.as_ref().map(|region| Launch {
@@ -241,7 +245,14 @@ impl Job {
                 }
             }
         };
+        let origin = Origin {
+            interface: if *is_openmp { Interface::OpenMp } else { Interface::Intel },
+            site: site.observed(),
+            kernel: region.as_ref().map(|region| &*region.name),
+            ..Origin::of(if region.is_some() { Kind::Region } else { Kind::Transfer })
+        };
         let mut construct = Construct::new(items, launch);
+        construct.origin = Some(&origin);
         let is_concurrent = || is_concurrent;
         construct.amend = Some(&amend);
         construct.is_concurrent = &is_concurrent;

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 
 use ferry_host_rt::backend::{Convention, Launch, Shape};
+use ferry_host_rt::observe::{Kind, Origin};
 use ferry_host_rt::{Construct, Error, HostAddr, Item, MapFlags};
 
 use super::devices;
@@ -75,8 +76,9 @@ pub unsafe extern "C" fn launch(
             .ok_or(Error::Other("a kernel launch needs a device, and there is none".into()))?;
         let region = device.region(HostAddr::of(id))?;
         let launch = Launch { kernel: &*region.kernel, shape, convention: Convention::Plain };
+        let origin = Some(&Origin { kernel: Some(&region.name), ..Origin::of(Kind::Region) });
         // SAFETY: the words are this kernel's parameters.
-        unsafe { device.run(&mut Construct::new(&mut items, Some(launch))) }
+        unsafe { device.run(&mut Construct { origin, ..Construct::new(&mut items, Some(launch)) }) }
     });
     outcome.map_or_else(|error| fatal(error), |()| 0)
 }

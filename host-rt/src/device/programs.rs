@@ -187,6 +187,7 @@ impl Device {
 
     pub(crate) fn unload(&self, program: &Arc<Program>) {
         let Some(started) = self.if_started() else { return };
+        crate::observe::unloading(self, program);
         let mut loaded = self.programs.loaded.lock();
         let gone = loaded.extract_if(.., |one| Arc::ptr_eq(&one.program, program)).next();
         drop(loaded);

@@ -18,6 +18,7 @@ pub use site::{Site, Source};
 pub(crate) use watch::{Execute, Launching, Unwatched, Watch, Watched};
 pub use watch::{routine, unobserved};
 
+use crate::backend::Module;
 pub use crate::plan::Patch;
 pub use crate::table::Lifetime;
 use crate::{Device, Error, Image, Program};
@@ -30,6 +31,8 @@ bitflags::bitflags! {
         const EVERY_ITEM = 1 << 1;
         /// No copy rides with a launch: each step has finished before the next is announced.
         const EVERY_STEP = 1 << 2;
+        /// With `EVERY_STEP`: each row of a construct's copies, and each patch, is a step.
+        const EVERY_COPY = 1 << 3;
     }
 }
 
@@ -43,12 +46,12 @@ bitflags::bitflags! {
 #[allow(unused_variables)]
 pub trait Observer: Sync {
     fn needs(&self) -> Needs {
-        Needs::all()
+        Needs::EVERY_ITEM | Needs::EVERY_STEP
     }
 
-    /// An image is on the device, and its globals are mapped. Its constructors have not run.
+    /// An image is on the device. Its globals are not mapped yet.
     /// The device is not ready for calls that would load programs, such as [`crate::copy`].
-    fn loaded(&self, device: &Device, program: &Program, image: &Image) {}
+    fn loaded(&self, device: &Device, image: &Image, module: &dyn Module) {}
 
     /// A program is about to go, and with it the texts that labels and sites point to.
     fn unloading(&self, device: &Device, program: &Program) {}
@@ -105,6 +108,7 @@ pub fn read_settings() -> Result<(), Error> {
         // An image can bring this library into the coprocessor, which inherits the environment.
         if !ferry_target_rt::is_coprocessor() {
             crate::trace::attach_if_asked()?;
+            crate::profile::attach_if_asked()?;
         }
         STATE.fetch_and(!SETTINGS_UNREAD, Ordering::Release);
         Ok(())
@@ -151,13 +155,13 @@ impl Audience {
     }
 }
 
-pub fn loaded(device: &Device, program: &Program, image: &Image) {
+pub(crate) fn loaded(device: &Device, image: &Image, module: &dyn Module) {
     // A bad setting is reported by the call that needs the image.
     let _ = read_settings();
-    Audience::now().tell(|observer| observer.loaded(device, program, image));
+    Audience::now().tell(|observer| observer.loaded(device, image, module));
 }
 
-pub fn unloading(device: &Device, program: &Program) {
+pub(crate) fn unloading(device: &Device, program: &Program) {
     Audience::now().tell_in_reverse(|observer| observer.unloading(device, program));
 }
 

@@ -66,9 +66,27 @@ pub fn save(tool: &str, body: &impl Serialize) {
     }
 }
 
+/// `trace.json` becomes `trace.rank3.json`.
+pub fn with_rank(path: &Path, rank: u32) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!(".rank{rank}"));
+    name.extend(path.extension().into_iter().flat_map(|extension| [".".as_ref(), extension]));
+    path.with_file_name(name)
+}
+
 fn replace(path: &Path, report: &impl Serialize) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
     file.write_all(&serde_json::to_vec(report)?)?;
     file.persist(path)?;
     Ok(())
+}
+
+impl std::fmt::Display for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let program = self.program.rsplit('/').next().unwrap_or_default();
+        match self.rank {
+            Some(rank) => write!(f, "{program}, rank {rank}"),
+            None => write!(f, "{program}, process {}", self.id),
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use parking_lot::MutexGuard;
 
-use super::{Audience, Call, Mapping, Needs, Origin, Outcome, Step};
+use super::{Audience, Call, Kind, Mapping, Needs, Origin, Outcome, Step};
 use crate::backend::Launch;
 use crate::plan::Plan;
 use crate::table::Table;
@@ -171,6 +171,11 @@ impl Watched<'_> {
     }
 }
 
+/// A row may follow its neighbours, so the bytes around it are no longer free to write.
+fn rows(transfer: &Transfer) -> impl Iterator<Item = Transfer> {
+    (0..transfer.rows).map(|row| Transfer { fresh: false, ..transfer.some_rows(row, row + 1) })
+}
+
 impl Watch for Watched<'_> {
     fn mapped(&mut self, table: &mut MutexGuard<'_, Table>, items: &[Item], plan: &Plan) {
         self.list(table, plan, false);
@@ -191,24 +196,53 @@ impl Watch for Watched<'_> {
         self.lists.shown.uploads.clone_from(&transfers.uploads);
         self.lists.shown.patches.clone_from(&transfers.patches);
         self.lists.shown.downloads.clone_from(&transfers.downloads);
+        let is_piecemeal = super::needs(Needs::EVERY_COPY);
+        if is_piecemeal && self.origin.kind != Kind::Update {
+            // Mappings end in the opposite order to that in which they began.
+            self.lists.shown.downloads.reverse();
+        }
         let shown @ Transfers { uploads, patches, downloads } = &self.lists.shown;
         let bytes = || uploads.iter().chain(downloads).map(Transfer::bytes).sum::<usize>();
         if let Some((one, args)) = launch.filter(|_| self.takes_riders && bytes() <= MOST_RIDING) {
             let step = Step::Launch { launch: one, args, riders: Some(shown) };
             return self.step(items, step, || execute(transfers, launch));
         }
-        transfers.downloads.clear();
-        if !transfers.is_empty() {
-            let step = Step::Upload { transfers: uploads, patches };
-            self.step(items, step, || execute(transfers, None))?;
+        transfers.clear();
+        let mut carry_out = |step: Step<'_>| {
+            self.step(items, step, || {
+                let mut launching = None;
+                match step {
+                    Step::Upload { transfers: uploads, patches } => {
+                        transfers.uploads.extend(uploads);
+                        transfers.patches.extend(patches);
+                    }
+                    Step::Download { transfers: downloads } => {
+                        transfers.downloads.extend(downloads)
+                    }
+                    _ => launching = launch,
+                }
+                execute(transfers, launching)
+            })
+        };
+        if is_piecemeal {
+            for row in uploads.iter().flat_map(rows) {
+                carry_out(Step::Upload { transfers: &[row], patches: &[] })?;
+            }
+            for patch in patches {
+                carry_out(Step::Upload { transfers: &[], patches: &[*patch] })?;
+            }
+        } else if !uploads.is_empty() || !patches.is_empty() {
+            carry_out(Step::Upload { transfers: uploads, patches })?;
         }
-        if let Some((one, args)) = launch {
-            let step = Step::Launch { launch: one, args, riders: None };
-            self.step(items, step, || execute(transfers, launch))?;
+        if let Some((launch, args)) = launch {
+            carry_out(Step::Launch { launch, args, riders: None })?;
         }
-        if !downloads.is_empty() {
-            transfers.downloads.clone_from(downloads);
-            self.step(items, Step::Download { transfers: downloads }, || execute(transfers, None))?;
+        if is_piecemeal {
+            for row in downloads.iter().flat_map(rows) {
+                carry_out(Step::Download { transfers: &[row] })?;
+            }
+        } else if !downloads.is_empty() {
+            carry_out(Step::Download { transfers: downloads })?;
         }
         Ok(())
     }

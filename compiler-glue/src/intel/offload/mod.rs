@@ -103,6 +103,7 @@ impl Offload {
         // SAFETY: passed on from the caller.
         unsafe {
             self.job.names.set(call.names);
+            (self.job.site, self.job.is_openmp) = (self.terms.site, self.terms.is_openmp);
             let outcome = match self.prepare(call) {
                 Ok(after) if call.is_async() => {
                     self.start(call, after, report);

@@ -1,14 +1,99 @@
 //! `ferry profile`.
 
+mod merge;
+mod text;
+mod trace;
+mod waste;
+
+use std::fs;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use ferry_host_rt::observe::report::{Process, Report};
+use ferry_host_rt::profile::summary::Summary;
+use ferry_host_rt::profile::{SETTING, TOOL};
+use merge::{Places, Table};
+use serde::Serialize;
+
+use crate::reports::{self, Share, cannot_write, table};
+use crate::run::Run;
 use crate::{Error, Install};
 
+const JSON_VERSION: u32 = 1;
+
 #[derive(clap::Args)]
-pub struct Profile {}
+pub struct Profile {
+    /// Write a Chrome trace, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Write all figures as JSON, merged and for each process
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Print a table for each rank or process too
+    #[arg(long)]
+    by_rank: bool,
+    /// The most lines that a table shows
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    lines: usize,
+    #[command(flatten)]
+    run: Run,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    version: u32,
+    #[serde(flatten)]
+    merged: Table,
+    processes: Vec<Part>,
+}
+
+#[derive(Serialize)]
+struct Part {
+    #[serde(flatten)]
+    process: Process,
+    is_complete: bool,
+    elapsed_ns: u64,
+    #[serde(flatten)]
+    table: Table,
+}
 
 impl Profile {
-    pub fn execute(self, _: &Install) -> Result<ExitCode, Error> {
-        Err(Error::Other("this command is not built yet".into()))
+    pub fn execute(self, install: &Install) -> Result<ExitCode, Error> {
+        [&self.trace, &self.json]
+            .into_iter()
+            .flatten()
+            .try_for_each(|path| reports::check_output(path))?;
+        let mut command = self.run.command(install)?;
+        command.env(SETTING, if self.trace.is_some() { "trace" } else { "table" });
+        let collected = reports::collect(TOOL, command)?;
+        if collected.share == Share::HandedOver {
+            return Ok(collected.exit());
+        }
+        let reports = collected.reports::<Summary>()?;
+        let findings = Findings::of(&reports);
+        table::print(&text::report(&findings, self.lines, self.by_rank));
+        if let Some(path) = self.json.as_deref().map(|path| collected.output(path)) {
+            let json = serde_json::to_vec_pretty(&findings).map_err(Into::into);
+            json.and_then(|json| fs::write(&path, json)).map_err(cannot_write(&path))?;
+        }
+        if let Some(path) = self.trace.as_deref().map(|path| collected.output(path)) {
+            trace::merge(&reports, &path).map_err(cannot_write(&path))?;
+        }
+        Ok(collected.exit())
+    }
+}
+
+impl Findings {
+    fn of(reports: &[(PathBuf, Report<Summary>)]) -> Self {
+        let mut places = Places::default();
+        let merged =
+            Table::of(reports.iter().flat_map(|(_, report)| &report.body.lines), &mut places);
+        let part = |(_, Report { process, body, .. }): &(_, Report<Summary>)| Part {
+            process: process.clone(),
+            is_complete: body.is_complete,
+            elapsed_ns: body.elapsed,
+            table: Table::of(body.lines.iter(), &mut places),
+        };
+        Self { version: JSON_VERSION, merged, processes: reports.iter().map(part).collect() }
     }
 }

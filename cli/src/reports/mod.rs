@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::{env, fs, io};
 
-use ferry_host_rt::observe::report::{FOLDER, Report, VERSION};
+use ferry_host_rt::observe::report::{FOLDER, Report, VERSION, with_rank};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tempfile::TempDir;
 
@@ -92,12 +94,19 @@ impl Collected {
     }
 }
 
-/// `trace.json` becomes `trace.rank3.json`.
-pub fn with_rank(path: &Path, rank: u32) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(format!(".rank{rank}"));
-    name.extend(path.extension().into_iter().flat_map(|extension| [".".as_ref(), extension]));
-    path.with_file_name(name)
+/// Refuses a file that cannot be written before the run, rather than after it.
+pub fn check_output(path: &Path) -> Result<(), Error> {
+    let folder = path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
+    let allowed = match path.exists() {
+        true if path.is_dir() => Err(Errno::ISDIR),
+        true => access(path, Access::WRITE_OK),
+        false => access(folder.join("."), Access::WRITE_OK),
+    };
+    allowed.map_err(|error| cannot_write(path)(error.into()))
+}
+
+pub fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error::Other(format!("cannot write {}: {error}", path.display()))
 }
 
 fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {

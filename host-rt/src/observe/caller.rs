@@ -28,6 +28,9 @@ struct Path {
     last: Option<usize>,
 }
 
+#[derive(Default)]
+struct Known(Vec<Path>);
+
 struct Walk {
     anchor: usize,
     path: Path,
@@ -58,7 +61,7 @@ static OWN_CODE: LazyLock<Range<usize>> = LazyLock::new(|| {
 /// The innermost return address outside this library, or zero.
 #[inline(never)]
 pub fn caller() -> usize {
-    thread_local!(static PATHS: Cell<Option<Box<Vec<Path>>>> = const { Cell::new(None) });
+    thread_local!(static PATHS: Cell<Option<Box<Known>>> = const { Cell::new(None) });
     if OWN_CODE.is_empty() {
         return 0;
     }
@@ -66,7 +69,7 @@ pub fn caller() -> usize {
     let anchor = std::hint::black_box(&raw const marker) as usize;
     // SAFETY: each place is read only when those before it have shown that its frame is there.
     let read = |place: usize| unsafe { ((anchor + place) as *const usize).read_volatile() };
-    crate::with_spare(&PATHS, |paths| {
+    crate::with_spare(&PATHS, |Known(paths)| {
         let fits = |path: &Path| path.own.iter().all(|(place, code)| read(*place) == *code);
         let known = paths.iter().position(fits).unwrap_or_else(|| {
             if paths.len() == MOST_PATHS {

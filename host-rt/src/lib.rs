@@ -41,7 +41,10 @@ pub use image::{Image, Target};
 pub use item::{Item, Label, MapFlags, Named};
 pub use plan::{Transfer, Transfers};
 pub use program::{Global, Program};
-pub use runtime::{DeviceKind, devices, register, shut_down, survey, unregister};
+pub use runtime::{
+    DeviceKind, all_devices, devices, direct_devices, named_kinds, register, shut_down, survey,
+    unregister,
+};
 pub use spare::with_spare;
 pub use table::{Epoch, LONGEST_DESCRIPTOR};
 

@@ -96,11 +96,42 @@ pub(crate) fn programs() -> Vec<Arc<Program>> {
 
 /// The devices that this process sees. The first call chooses them.
 pub fn devices() -> Result<&'static [Device], Error> {
-    let number = |adapters: Vec<Box<dyn Adapter>>| {
+    devices_or(|| choose_for(&programs()))
+}
+
+/// Like [`devices`], for an interface that brings its images later: the default is every GPU, else
+/// what [`devices`] would choose.
+pub fn direct_devices() -> Result<&'static [Device], Error> {
+    let or_else = |gpus: Adapters| if gpus.is_empty() { choose_for(&programs()) } else { Ok(gpus) };
+    devices_or(|| or_else(every_gpu()))
+}
+
+/// Like [`devices`], for a loader that chooses by itself: the default is all that there is.
+pub fn all_devices() -> Result<&'static [Device], Error> {
+    devices_or(|| {
+        let mut all = every_gpu();
+        for kind in [DeviceKind::Emu, DeviceKind::Host] {
+            all.extend(kind.adapters().map_err(Error::Other)?);
+        }
+        Ok(all)
+    })
+}
+
+type Adapters = Vec<Box<dyn Adapter>>;
+
+fn every_gpu() -> Adapters {
+    let kinds = DeviceKind::ALL.into_iter().filter(|kind| kind.is_gpu());
+    kinds.flat_map(|kind| kind.adapters().unwrap_or_default()).collect()
+}
+
+fn devices_or(
+    default: impl FnOnce() -> Result<Adapters, Error>,
+) -> Result<&'static [Device], Error> {
+    let number = |adapters: Adapters| {
         let count = adapters.len() as u32;
         (0..).zip(adapters).map(|(number, one)| Device::new(one, Place { number, count })).collect()
     };
-    DEVICES.get_or_init(|| choose().map(number)).as_deref().map_err(Clone::clone)
+    DEVICES.get_or_init(|| choose(default).map(number)).as_deref().map_err(Clone::clone)
 }
 
 fn chosen() -> &'static [Device] {
@@ -113,7 +144,8 @@ pub fn shut_down() {
     chosen().iter().for_each(Device::shut_down);
 }
 
-fn named_kinds() -> Result<Option<Vec<DeviceKind>>, Error> {
+/// What `FERRY_DEVICE` asks for.
+pub fn named_kinds() -> Result<Option<Vec<DeviceKind>>, Error> {
     let parse = |list: &str| list.split(',').map(|name| name.parse().ok()).collect();
     let expected = format!("{KINDS}, or several of them with commas");
     Ok(settings::read("FERRY_DEVICE", &expected, parse)?)
@@ -123,15 +155,13 @@ fn is_cubin(image: &crate::Image) -> bool {
     matches!(image.target(), crate::Target::Cuda(_))
 }
 
-fn choose() -> Result<Vec<Box<dyn Adapter>>, Error> {
+fn choose(default: impl FnOnce() -> Result<Adapters, Error>) -> Result<Adapters, Error> {
     // An image brings this library into the coprocessor, which must not start one of its own.
     if ferry_target_rt::is_coprocessor() {
         return Ok(Vec::new());
     }
     crate::trace::read_settings()?;
-    let Some(kinds) = named_kinds()? else {
-        return choose_for(&programs());
-    };
+    let Some(kinds) = named_kinds()? else { return default() };
     let mut chosen = Vec::new();
     for kind in DeviceKind::ALL.iter().filter(|kind| kinds.contains(kind)) {
         let refuse = |why| Error::Other(format!("the device {kind} cannot be used: {why}"));

@@ -22,6 +22,8 @@ use crate::{DeviceError, DeviceKind, Error};
 
 pub struct Device {
     place: Place,
+    /// Stands for `place` where a loader does the numbering.
+    renumbered: OnceLock<Place>,
     adapter: Box<dyn Adapter>,
     started: OnceLock<Result<Started, Error>>,
     table: Mutex<Table>,
@@ -50,6 +52,7 @@ impl Device {
     pub(crate) fn new(adapter: Box<dyn Adapter>, place: Place) -> Self {
         Self {
             place,
+            renumbered: OnceLock::new(),
             adapter,
             started: OnceLock::new(),
             table: Mutex::default(),
@@ -63,7 +66,24 @@ impl Device {
     }
 
     pub fn number(&self) -> u32 {
-        self.place.number
+        self.numbering().number
+    }
+
+    fn numbering(&self) -> Place {
+        *self.renumbered.get().unwrap_or(&self.place)
+    }
+
+    /// Only the first call counts, and device code learns of it only if it comes before the start.
+    pub fn renumber(&self, place: Place) {
+        let _ = self.renumbered.set(place);
+    }
+
+    pub fn properties(&self) -> Result<crate::backend::Properties, Error> {
+        self.adapter.properties().map_err(|error| self.failure(error))
+    }
+
+    pub fn accepts(&self, image: &crate::Image) -> bool {
+        self.adapter.accepts(image)
     }
 
     pub fn info(&self) -> &DeviceInfo {
@@ -102,7 +122,7 @@ impl Device {
         let threshold = crate::settings::size("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD")?;
         let largest_pooled = threshold.unwrap_or(u64::MAX);
         let refuse = |error| Error::Other(format!("{self} cannot start: {error}"));
-        let backend = self.adapter.start(self.place).map_err(refuse)?;
+        let backend = self.adapter.start(self.numbering()).map_err(refuse)?;
         Ok(Started {
             window: backend.window(),
             backend,
@@ -134,6 +154,6 @@ impl Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "device {} ({})", self.place.number, self.info().kind)
+        write!(f, "device {} ({})", self.number(), self.info().kind)
     }
 }

@@ -109,12 +109,7 @@ impl Device {
             }
             self.table.lock().shares_host_memory = true;
         }
-        let functions = program.globals.iter().filter(|global| global.len == 0);
-        let indirect: Vec<(u64, &CStr)> = functions
-            .filter_map(|global| Some((global.host.0 as u64, global.cell.as_deref()?)))
-            .collect();
-        output::flush_host();
-        let module = started.backend.load(image, &indirect).map_err(|error| self.failure(error))?;
+        let module = self.load_module(started, image, &program.globals)?;
         let mut mapped_globals = Vec::new();
         for global in &program.globals {
             if self.map_global(started, &*module, global, program.needs_shared_memory)? {
@@ -123,6 +118,35 @@ impl Device {
         }
         self.run_each(started, &*module, program.constructors.iter())?;
         Ok(Loaded { program, module: Some(module.into()), mapped_globals })
+    }
+
+    /// Loads an image that belongs to no registered program. Nothing is mapped; `globals` only
+    /// tells it the host's indirect functions.
+    pub fn load_image(
+        &'static self,
+        image: &Image,
+        globals: &[Global],
+    ) -> Result<Box<dyn Module>, Error> {
+        if !self.accepts(image) {
+            let images = vec![Ok(image.clone())];
+            return Err(self.no_image(&Program { images, ..Program::default() }));
+        }
+        self.load_module(self.ready()?, image, globals)
+    }
+
+    /// Every interface's images are loaded here.
+    fn load_module(
+        &self,
+        started: &Started,
+        image: &Image,
+        globals: &[Global],
+    ) -> Result<Box<dyn Module>, Error> {
+        let functions = globals.iter().filter(|global| global.len == 0);
+        let indirect: Vec<(u64, &CStr)> = functions
+            .filter_map(|global| Some((global.host.0 as u64, global.cell.as_deref()?)))
+            .collect();
+        output::flush_host();
+        started.backend.load(image, &indirect).map_err(|error| self.failure(error))
     }
 
     /// Of several images that fit, the one that is closest to the device.

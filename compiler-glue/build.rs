@@ -27,45 +27,64 @@ struct Library {
     symbol_version: Option<&'static str>,
     /// What the core looks up in the program. A weak reference makes the program's linker export it.
     callbacks: &'static [&'static str],
+    /// Each entry point exists once for each pair: what the library appends to its symbol, and what
+    /// the core appends to its own.
+    endings: &'static [(&'static str, &'static str)],
+    /// Its loader takes it from a fixed folder, so people link to it from there.
+    is_plugin: bool,
 }
+
+const PLAIN: Library = Library {
+    name: "",
+    sonames: &[],
+    linker_name: None,
+    symbol_version: None,
+    callbacks: &[],
+    endings: &[("", "")],
+    is_plugin: false,
+};
+const PLUGIN: Library =
+    Library { name: "rtl", symbol_version: Some("VERS1.0"), is_plugin: true, ..PLAIN };
 
 const LIBRARIES: &[Library] = &[
     Library {
         name: "openmp",
         sonames: &["libomptarget.so", "libomptarget.so.19.1", "libomptarget.so.22.1"],
-        linker_name: None,
         symbol_version: Some("VERS1.0"),
-        callbacks: &[],
+        ..PLAIN
     },
     Library {
         name: "michost",
         sonames: &["liboffloadmic_host.so.5"],
         linker_name: Some("liboffloadmic_host.so"),
-        symbol_version: None,
         callbacks: &["for__continue_traceback"],
+        ..PLAIN
     },
     Library {
         name: "mictarget",
         sonames: &["liboffloadmic_target.so.5"],
         linker_name: Some("liboffloadmic_target.so"),
-        symbol_version: None,
-        callbacks: &[],
+        ..PLAIN
     },
-    // Ferry's own C interfaces.
     Library {
-        name: "api",
-        sonames: &["libferry-api.so"],
-        linker_name: None,
-        symbol_version: None,
-        callbacks: &[],
+        name: "ol",
+        sonames: &["libLLVMOffload.so.22.1"],
+        linker_name: Some("libLLVMOffload.so"),
+        symbol_version: Some("VERS1.0"),
+        endings: &[("", ""), ("WithCodeLoc", "WithCodeLoc")],
+        ..PLAIN
     },
+    Library { sonames: &["libomptarget.rtl.x86_64.so"], endings: &[("", "_x86_64")], ..PLUGIN },
+    Library { sonames: &["libomptarget.rtl.cuda.so"], endings: &[("", "_cuda")], ..PLUGIN },
+    Library { sonames: &["libomptarget.rtl.amdgpu.so"], endings: &[("", "_amdgpu")], ..PLUGIN },
+    // Ferry's own C interfaces.
+    Library { name: "api", sonames: &["libferry-api.so"], ..PLAIN },
     // GCC's device program links this one too, and calls nothing in it.
     Library {
         name: "coi",
         sonames: &["libcoi_device.so.0"],
         linker_name: Some("libcoi_device.so"),
-        symbol_version: None,
-        callbacks: &[],
+        ..PLAIN
     },
 ];
 
@@ -114,13 +133,15 @@ impl Library {
 
     fn trampolines(&self, symbols: &BTreeSet<&str>) -> String {
         let prefix = self.prefix();
-        let jump = |symbol| {
+        let jump = |(name, (own, in_core))| {
+            let (symbol, target) = (format!("{name}{own}"), format!("{prefix}{name}{in_core}"));
             format!(
                 ".p2align 3\n.globl {symbol}\n.type {symbol}, @function\n{symbol}:\n\
-                 jmp *{prefix}{symbol}@GOTPCREL(%rip)\n.size {symbol}, . - {symbol}\n"
+                 jmp *{target}@GOTPCREL(%rip)\n.size {symbol}, . - {symbol}\n"
             )
         };
-        let jumps: String = symbols.iter().map(jump).collect();
+        let variants = |name| self.endings.iter().map(move |ending| (name, *ending));
+        let jumps: String = symbols.iter().flat_map(variants).map(jump).collect();
         let refer = |symbol| format!(".weak {symbol}\n.quad {symbol}\n");
         let references: String = self.callbacks.iter().map(refer).collect();
         format!(".text\n{jumps}.data\n{references}.section .note.GNU-stack, \"\", @progbits\n")
@@ -145,6 +166,10 @@ impl Layout {
             let mut linker = self.linker(soname);
             linker.args([&assembly, "-Wl,--no-as-needed", CORE]);
             linker.arg("-Wl,-z,nodelete,-z,noseparate-code,--enable-new-dtags,-rpath,$ORIGIN");
+            if library.is_plugin {
+                // $ORIGIN is the folder of the link, not of the file.
+                linker.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&self.lib);
+            }
             if let Some(version) = library.symbol_version {
                 fs::write(self.scratch.join("versions"), format!("{version} {{ global: *; }};"))?;
                 linker.arg("-Wl,--version-script=versions");

@@ -13,6 +13,9 @@ use core::ffi::{c_int, c_uint};
 const SONAMES: &[u8] = env!("FERRY_SONAMES").as_bytes();
 /// Serves every LLVM version that has no file of its own.
 const ANY_OPENMP: &[u8] = b"libomptarget.so";
+/// Stays the program's own, and gets Ferry's plugins. Its compiler's kernels have a hidden parameter
+/// that their ABI version does not tell of.
+const PLUGIN_LOADER: &[u8] = b"libomptarget.so.18";
 const FOLDER_VARIABLE: &[u8] = b"FERRY_LIBDIR=";
 /// `LA_SER_ORIG`: the name as it was asked for, before any search.
 const ORIGINAL_NAME: c_uint = 1;
@@ -64,6 +67,9 @@ pub unsafe extern "C" fn la_objsearch(name: *const u8, _: *mut usize, stage: c_u
 
 fn replacement(asked: &[u8]) -> Option<&'static [u8]> {
     let file = asked.rsplit(|&byte| byte == b'/').next()?;
+    if after(file, PLUGIN_LOADER).is_some() {
+        return None;
+    }
     let mut sonames = SONAMES.split(|&byte| byte == b' ');
     let exact = sonames.find(|soname| matches!(after(file, soname), Some([])));
     exact.or(after(file, ANY_OPENMP).map(|_| ANY_OPENMP))

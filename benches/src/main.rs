@@ -34,6 +34,9 @@ struct Options {
     /// A peer, with its folder of libraries and its own build of the programs if it needs them
     #[arg(long, default_value = "stock", value_name = "NAME[:LIBRARIES[:PROGRAMS]]")]
     peer: Vec<Peer>,
+    /// Compare plugins: run all on LLVM 18's libomptarget. Give --compiler clang19 with it.
+    #[arg(long, requires = "compiler")]
+    loader18: bool,
     /// How often each runtime runs each case; the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -82,7 +85,8 @@ fn compare(options: &Options) -> Result {
     }
     let programs = programs.canonicalize().map_err(about(programs))?;
     let limit = Duration::from_secs(options.limit);
-    measure(options, &selection, &Runner { ferry: &Ferry { folder }, programs: &programs, limit })
+    let (ferry, loader18) = (&Ferry { folder }, options.loader18);
+    measure(options, &selection, &Runner { ferry, programs: &programs, limit, loader18 })
 }
 
 fn measure(options: &Options, selection: &Selection, runner: &Runner) -> Result {

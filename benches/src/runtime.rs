@@ -5,7 +5,7 @@ use std::process::Command;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use ferry_tests::{Ferry, run_within};
+use ferry_tests::{Ferry, loader18, run_within};
 
 use crate::cases::{Case, START_TO_END};
 use crate::figures::median;
@@ -48,6 +48,8 @@ pub struct Runner<'a> {
     pub ferry: &'a Ferry,
     pub programs: &'a Path,
     pub limit: Duration,
+    /// Each runtime is a set of plugins for libomptarget 18.
+    pub loader18: bool,
 }
 
 impl Runtime {
@@ -82,7 +84,7 @@ impl Runner<'_> {
             }
             word.to_string()
         };
-        match run_within(self.command(runtime, case).arg(case.name), self.limit) {
+        match run_within(self.command(runtime, case)?.arg(case.name), self.limit) {
             Ok(outcome) if outcome.status.success() => Ok(outcome.stdout),
             Ok(outcome) if outcome.stdout.contains("WRONG") => Err("wrong".into()),
             Ok(outcome) => Err(failure(outcome.to_string(), "failed")),
@@ -91,10 +93,14 @@ impl Runner<'_> {
         }
     }
 
-    fn command(&self, runtime: &Runtime, case: &Case) -> Command {
+    fn command(&self, runtime: &Runtime, case: &Case) -> Result<Command, String> {
+        if self.loader18 {
+            let device = matches!(runtime, Runtime::Ferry { .. }).then(|| runtime.name());
+            return loader18::command(self.ferry, device, &self.programs.join(case.program()));
+        }
         let peer = match runtime {
             Runtime::Ferry { device } => {
-                return self.ferry.run(device, &self.programs.join(case.program()));
+                return Ok(self.ferry.run(device, &self.programs.join(case.program())));
             }
             Runtime::Peer(peer) => peer,
         };
@@ -113,7 +119,7 @@ impl Runner<'_> {
             );
             command.env("LD_LIBRARY_PATH", path);
         }
-        command
+        Ok(command)
     }
 }
 

@@ -105,6 +105,10 @@ impl Case {
         self.skips.iter().find(applies).map(|skip| skip.reason.as_str())
     }
 
+    pub fn expects_message(&self) -> bool {
+        !self.stderr.is_empty()
+    }
+
     /// Completes a command that ends in the program.
     pub fn prepare(&self, command: &mut Command) {
         command.args(&self.name).envs(self.environment.iter().cloned());

@@ -6,6 +6,7 @@ mod compiler;
 mod directives;
 mod ferry;
 pub mod gpu;
+pub mod loader18;
 mod process;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,8 @@
 //! Device code as compilers embed it.
 
-use std::fmt;
+pub(crate) mod amdgpu;
+mod target;
+
 use std::sync::Arc;
 
 use object::elf::{self, FileHeader64};
@@ -8,43 +10,13 @@ use object::read::elf::{
     Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable,
 };
 use object::{LittleEndian as Le, ReadRef, SectionIndex, U64};
+pub use target::{Gfx, Target};
 
 type Header = FileHeader64<Le>;
 
 const OFFLOAD_BINARY_MAGIC: [u8; 4] = [0x10, 0xff, 0x10, 0xad];
+const STO_CUDA_ENTRY: u8 = 0x10;
 const REBUILD: &str = "rebuild the program or library that holds it";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    X86_64,
-    /// A cubin for this SM number, such as 90.
-    Cuda(u32),
-    Amdgpu,
-    Spirv,
-}
-
-impl Target {
-    /// The kind of GPU that runs it.
-    pub fn gpu_kind(self) -> Option<crate::DeviceKind> {
-        matches!(self, Self::Cuda(_)).then_some(crate::DeviceKind::Cuda)
-    }
-
-    /// Of the targets that a device runs, the one that suits it best has the highest.
-    pub fn precision(self) -> u32 {
-        if let Self::Cuda(sm) = self { sm } else { 0 }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::X86_64 => f.write_str("x86_64"),
-            Self::Cuda(sm) => write!(f, "sm_{sm}"),
-            Self::Amdgpu => f.write_str("amdgpu"),
-            Self::Spirv => f.write_str("spir64"),
-        }
-    }
-}
 
 /// An ELF file whose headers and sections all lie inside its bytes.
 #[derive(Clone, Debug)]
@@ -59,6 +31,19 @@ pub struct Symbol<'a> {
     pub name: &'a [u8],
     /// Its initial bytes before relocation; empty if the file stores none.
     pub contents: &'a [u8],
+    pub size: u64,
+    pub role: Role,
+    /// Whether a link allows no other definition of it.
+    pub is_strong: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// One in global or constant memory.
+    Variable,
+    /// A kernel of a cubin.
+    CudaEntry,
+    Other,
 }
 
 impl Image {
@@ -79,7 +64,7 @@ impl Image {
             return Err(not_elf(bytes).unwrap_or_else(|| truncated("no ELF header")));
         }
         let (header, sections) = checked(bytes).map_err(|error| truncated(&error.to_string()))?;
-        Ok(Self { target: classify(header, &sections)?, bytes: bytes.into() })
+        Ok(Self { target: classify(header, &sections, bytes)?, bytes: bytes.into() })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -88,6 +73,19 @@ impl Image {
 
     pub fn target(&self) -> Target {
         self.target
+    }
+
+    /// Whether a device can load it, as opposed to an object that a linker takes.
+    pub fn is_linked(&self) -> bool {
+        Header::parse(self.bytes()).is_ok_and(|header| header.e_type(Le) != elf::ET_REL)
+    }
+
+    /// The name and the bytes of each section.
+    pub fn sections(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let (sections, _) = self.tables();
+        sections.iter().filter_map(move |one| {
+            Some((sections.section_name(Le, one).ok()?, one.data(Le, self.bytes()).ok()?))
+        })
     }
 
     /// The names of the symbols that the image needs and does not define.
@@ -124,10 +122,24 @@ impl Image {
         table.enumerate().filter_map(move |(index, symbol)| {
             let home = table.symbol_section(Le, symbol, index).ok()??;
             let section = sections.section(home).ok()?;
-            let data = section.data(Le, self.bytes()).ok()?;
+            let data = section.data(Le, self.bytes()).unwrap_or_default();
             let offset = symbol.st_value(Le).wrapping_sub(section.sh_addr(Le));
-            let contents = data.read_bytes_at(offset, symbol.st_size(Le)).unwrap_or_default();
-            Some(Symbol { name: table.symbol_name(Le, symbol).ok()?, contents })
+            let size = symbol.st_size(Le);
+            let contents = data.read_bytes_at(offset, size).unwrap_or_default();
+            let is_per_block = || sections.section_name(Le, section).is_ok_and(is_shared_memory);
+            let role = match symbol.st_type() {
+                elf::STT_OBJECT if !is_per_block() => Role::Variable,
+                elf::STT_FUNC if symbol.st_other() & STO_CUDA_ENTRY != 0 => Role::CudaEntry,
+                _ => Role::Other,
+            };
+            let is_strong = symbol.st_bind() == elf::STB_GLOBAL;
+            Some(Symbol {
+                name: table.symbol_name(Le, symbol).ok()?,
+                contents,
+                size,
+                role,
+                is_strong,
+            })
         })
     }
 
@@ -148,6 +160,10 @@ impl Image {
             .filter_map(|kind| sections.symbols(Le, bytes, kind).ok());
         (sections, tables.find(|table| !table.is_empty()).unwrap_or_default())
     }
+}
+
+fn is_shared_memory(section: &[u8]) -> bool {
+    section.starts_with(b".nv.shared") || section.starts_with(b".nv_debug.shared")
 }
 
 fn unwrap(wrapper: &[u8]) -> Option<&[u8]> {
@@ -185,13 +201,19 @@ fn checked(
     Ok((header, sections))
 }
 
-fn classify(header: &Header, sections: &SectionTable<'_, Header>) -> Result<Target, String> {
+fn classify(
+    header: &Header,
+    sections: &SectionTable<'_, Header>,
+    bytes: &[u8],
+) -> Result<Target, String> {
     let flags = header.e_flags(Le);
     match header.e_machine(Le) {
         elf::EM_X86_64 => Ok(Target::X86_64),
         elf::EM_CUDA if header.e_ident().abi_version < 8 => Ok(Target::Cuda(flags & 0xff)),
         elf::EM_CUDA => Ok(Target::Cuda((flags >> 8) & 0xff)),
-        elf::EM_AMDGPU => Ok(Target::Amdgpu),
+        elf::EM_AMDGPU => amdgpu::Metadata::read(bytes)
+            .and_then(|metadata| metadata.target())
+            .map_err(|why| format!("the device image cannot be used, since {why}; {REBUILD}")),
         _ if sections.section_by_name(Le, b"__openmp_offload_spirv_0").is_some() => {
             Ok(Target::Spirv)
         }
@@ -229,7 +251,6 @@ mod tests {
         let name = |bytes: Vec<u8>| Image::parse(&bytes).unwrap().target().to_string();
         assert_eq!(name(header(190, 7, 0x005a_055a)), "sm_90");
         assert_eq!(name(header(190, 8, 0x0600_7802)), "sm_120");
-        assert_eq!(name(header(224, 3, 0)), "amdgpu");
         assert_eq!(name(wrapped(&header(62, 0, 0))), "x86_64");
     }
 
@@ -253,5 +274,6 @@ mod tests {
         assert!(Image::parse(b"BC\xc0\xde....").unwrap_err().contains("bitcode"));
         assert!(Image::parse(b".version 8.0").unwrap_err().contains("not an ELF file"));
         assert!(Image::parse(&header(183, 0, 0)).unwrap_err().contains("machine 183"));
+        assert!(Image::parse(&header(224, 3, 0)).unwrap_err().contains("no AMDGPU metadata"));
     }
 }

@@ -14,6 +14,7 @@ mod device;
 mod device_error;
 pub mod direct;
 mod error;
+mod foreign;
 mod image;
 mod item;
 pub mod observe;
@@ -37,7 +38,7 @@ pub use backend::cpu::{
 pub use device::{Construct, Device, Location, Region, Rows, copy, fill};
 pub use device_error::DeviceError;
 pub use error::{Bytes, Error};
-pub use image::{Image, Target};
+pub use image::{Gfx, Image, Role, Symbol, Target};
 pub use item::{Item, Label, MapFlags, Named};
 pub use plan::{Transfer, Transfers};
 pub use program::{Global, Program};

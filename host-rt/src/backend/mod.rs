@@ -16,7 +16,7 @@ use ferry_abi::transfer::Move;
 pub use properties::{KernelLimits, Properties};
 pub use stream::{Direction, HostFunction, Mark, Operation, Stream, Timestamps};
 
-use crate::{DeviceAddr, DeviceError, DeviceKind, Image};
+use crate::{DeviceAddr, DeviceError, DeviceKind, Image, Target};
 
 /// The size of the staging buffer that each queue owns.
 pub const QUEUE_STAGING: usize = 256 << 10;
@@ -37,6 +37,13 @@ pub struct DeviceInfo {
     pub uid: String,
     /// Whether kernels can use any host address.
     pub shares_host_memory: bool,
+}
+
+impl DeviceInfo {
+    /// What [`build`](crate::build) takes to make code for this device.
+    pub fn target(&self) -> Target {
+        self.arch.parse().expect("a back end names its device after a target")
+    }
 }
 
 /// A device that has been found and not started.

@@ -71,17 +71,12 @@ impl Adapter for Card {
     }
 
     fn accepts(&self, image: &Image) -> bool {
-        matches!(image.target(), Target::Cuda(built_for) if runs_on(built_for, self.sm))
+        Target::Cuda(self.sm).runs(image.target())
     }
 
     fn start(&self, place: Place) -> Result<Box<dyn Backend>, DeviceError> {
         Ok(Box::new(device::Gpu::start(self.handle, place)?))
     }
-}
-
-/// A cubin runs on GPUs of its own major revision, from its minor revision up.
-fn runs_on(built_for: u32, gpu: u32) -> bool {
-    built_for / 10 == gpu / 10 && built_for <= gpu
 }
 
 /// As `nvidia-smi -L` prints it.
@@ -93,12 +88,6 @@ fn uid(uuid: [u8; 16]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_cubin_fits_later_minor_revisions_only() {
-        assert!(runs_on(90, 90) && runs_on(80, 86) && runs_on(100, 103));
-        assert!(!runs_on(86, 80) && !runs_on(80, 90) && !runs_on(100, 120));
-    }
 
     #[test]
     fn uid_has_the_drivers_form() {

@@ -1,5 +1,6 @@
 //! The `ferry` command.
 
+mod backtrace;
 mod cc;
 mod check;
 mod compiler;
@@ -41,6 +42,8 @@ enum Ferry {
     Info,
     /// Print the folder of the libraries
     Libdir,
+    /// Turn the addresses of a backtrace into functions and source lines
+    Backtrace(backtrace::Backtrace),
 }
 
 fn main() -> ExitCode {
@@ -58,6 +61,7 @@ fn execute(command: Ferry) -> Result<ExitCode, Error> {
         Ferry::Record(record) => return record.execute(&Install::find()?),
         Ferry::Replay(replay) => return replay.execute(&Install::find()?),
         Ferry::Cc(cc) => cc.execute(&Install::find()?)?,
+        Ferry::Backtrace(backtrace) => backtrace.print(),
         Ferry::Info => info::print(),
         Ferry::Libdir => println!("{}", Install::find()?.lib.display()),
     }

@@ -5,8 +5,10 @@
 
 use std::fmt::Display;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferry_host_rt::output::print_line;
+use ferry_host_rt::postmortem;
 use parking_lot::ReentrantMutex;
 
 /// Reports an error that the caller also learns of through a status.
@@ -19,6 +21,7 @@ const HEADING: &str = "ferry: error";
 pub fn report_as(heading: &str, error: impl Display) {
     ferry_host_rt::output::flush_host();
     print_line(&format!("{heading}: {error}"));
+    postmortem::take_backtrace().iter().for_each(|line| print_line(line));
 }
 
 /// Held by the thread that is ending the process. Others usually fail for the same reason, or
@@ -26,22 +29,38 @@ pub fn report_as(heading: &str, error: impl Display) {
 static ENDING: ReentrantMutex<()> = ReentrantMutex::new(());
 static LAST_TASK: OnceLock<fn()> = OnceLock::new();
 
-/// Reports an error and ends the process with status 1, leaving no coprocessor behind.
+/// Reports an error and ends the process with status 1, leaving no coprocessor behind. If the
+/// cause is a kernel that called `exit`, it ends the process as that call would have on the host.
 #[cold]
 pub fn fatal(error: impl Display) -> ! {
-    fatal_as(HEADING, error)
+    let Some(status) = postmortem::exit_status() else { fatal_as(HEADING, error) };
+    static IS_EXITING: AtomicBool = AtomicBool::new(false);
+    let _only = ENDING.lock();
+    // An exit handler that uses the device comes back here.
+    if IS_EXITING.swap(true, Ordering::Relaxed) {
+        end_at_once(status.into());
+    }
+    if status != 0 {
+        report(error);
+    }
+    std::process::exit(status.into())
 }
 
 #[cold]
 pub fn fatal_as(heading: &str, error: impl Display) -> ! {
     let _only = ENDING.lock();
     report_as(heading, error);
+    end_at_once(1)
+}
+
+fn end_at_once(status: i32) -> ! {
     shut_down();
+    postmortem::remove_libomps_mark(std::process::id());
     // SAFETY: both calls can be made at any time. Exit handlers could offload again or wait for
     // threads that never return, so none is run.
     unsafe {
         libc::fflush(std::ptr::null_mut());
-        libc::_exit(1)
+        libc::_exit(status)
     }
 }
 

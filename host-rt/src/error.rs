@@ -14,11 +14,11 @@ pub enum Error {
     #[error("{0} must be present on the device, but is not; map all of it before this construct")]
     NotPresent(Box<Named>),
     #[error(
-        "out of device memory: {what} needs {}, and {device} has {} free; map less at a time, or \
-         end mappings that are no longer needed",
+        "out of device memory: {what} needs {}, and {device} has {} free{detail}; map less at a \
+         time, or end mappings that are no longer needed",
         Bytes(*.len as u64), Bytes(*.free)
     )]
-    OutOfMemory { device: String, what: String, len: usize, free: u64 },
+    OutOfMemory { device: String, what: String, len: usize, free: u64, detail: String },
     #[error("{device} is {arch}, but this program has code only for {built_for}; {fix}")]
     NoImage { device: String, arch: String, built_for: String, fix: String },
     #[error("the image for {device} lacks `{name}`; compile all files with the same offload flags")]

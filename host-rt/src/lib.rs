@@ -21,6 +21,7 @@ pub mod observe;
 pub mod output;
 mod plan;
 mod pool;
+pub mod postmortem;
 pub mod profile;
 mod program;
 pub mod rank;

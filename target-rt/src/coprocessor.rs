@@ -1,7 +1,9 @@
-//! The main loop of the emulated coprocessor, and the ways in which it ends.
+//! The main loop of the emulated coprocessor, and its tie to the host.
+
+pub(crate) mod faults;
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,6 +47,15 @@ fn outlive_no_host() {
     fail("the host has ended");
 }
 
+/// [`target_main`] for a coprocessor in which no code of the application has run.
+pub fn plain_main() -> ! {
+    // A copy of one of the host's pipes or sockets would hide its closing from the other end.
+    // SAFETY: nothing in this process uses the inherited descriptors.
+    unsafe { libc::syscall(libc::SYS_close_range, mailbox::SHARED_FD + 1, u32::MAX, 0) };
+    let _ = rustix::thread::set_name(c"ferry-coprocessor");
+    target_main()
+}
+
 /// Serves the host's requests until it says to stop, or dies.
 pub fn target_main() -> ! {
     // The first call reads the environment, which a signal handler must not.
@@ -61,21 +72,35 @@ pub fn target_main() -> ! {
         device_number: mailbox.device_number.load(Relaxed),
         device_count: mailbox.device_count.load(Relaxed),
     };
-    let (mut lanes, mut serving) = (mailbox.lanes.iter(), 0);
+    faults::note_exits();
+    let mut serving = 0;
     loop {
         let wanted = mailbox.orders.wait(serving, Patience::NONE);
         if wanted == mailbox::EXIT {
-            std::process::exit(0);
+            faults::exit_as_ordered();
         }
-        for lane in lanes.by_ref().take(wanted.saturating_sub(serving) as usize) {
-            let thread = std::thread::Builder::new().name("ferry-lane".into());
-            if let Err(error) = thread.stack_size(stack_size()).spawn(move || serve(lane, executor))
-            {
-                fail(&format!("the coprocessor cannot start a thread: {error}"));
-            }
+        if !(serving..=mailbox::LANES as u32).contains(&wanted) {
+            fail(mailbox::OVERWRITTEN);
+        }
+        for number in serving..wanted {
+            open(number, executor).unwrap_or_else(|message| fail(&message));
         }
         serving = wanted;
     }
+}
+
+fn open(number: u32, executor: Executor) -> Result<(), String> {
+    let offset = mailbox::lane_offset(number as usize);
+    let start = map(mailbox_file(), MAILBOX_ADDRESS + offset, size_of::<Lane>() as u64, offset)?;
+    // SAFETY: the mapping is page-aligned, of this size and never unmapped; every field is atomic.
+    let lane: &Lane = unsafe { &*start.cast() };
+    let thread = std::thread::Builder::new().name("ferry-lane".into()).stack_size(stack_size());
+    let started = thread.spawn(move || {
+        faults::LANE.set(number + 1);
+        faults::keep_a_stack_for_them();
+        serve(lane, executor);
+    });
+    started.map(drop).map_err(|error| format!("the coprocessor cannot start a thread: {error}"))
 }
 
 fn serve(lane: &Lane, executor: Executor) {
@@ -92,32 +117,41 @@ fn serve(lane: &Lane, executor: Executor) {
 
 /// A kernel gets at least the stack that it would have had in the program's own thread.
 fn stack_size() -> usize {
-    let own = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).clamp(16 << 20, 1 << 30);
+    let room = getrlimit(Resource::As).current.map_or(1 << 30, |all| (all / 32).min(1 << 30));
+    let own = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).min(room).max(16 << 20);
     let asked = std::env::var(mailbox::STACK_VARIABLE).ok().and_then(|bytes| bytes.parse().ok());
     own.max(asked.unwrap_or(0)) as usize
 }
 
+fn mailbox_file() -> BorrowedFd<'static> {
+    // SAFETY: the host passed the descriptor, and it is never closed.
+    unsafe { BorrowedFd::borrow_raw(mailbox::MAILBOX_FD) }
+}
+
 fn attach() -> Result<&'static Mailbox, String> {
-    let start = map(mailbox::MAILBOX_FD, MAILBOX_ADDRESS, size_of::<Mailbox>() as u64)?;
+    let _ = rustix::io::fcntl_setfd(mailbox_file(), rustix::io::FdFlags::CLOEXEC);
+    let start = map(mailbox_file(), MAILBOX_ADDRESS, size_of::<Mailbox>() as u64, 0)?;
     // SAFETY: the mapping is page-aligned, of this size and never unmapped; every field is atomic.
     let mailbox = *MAILBOX.get_or_init(|| unsafe { &*start.cast() });
     if mailbox.version.load(Relaxed) != VERSION {
         return Err("the coprocessor's program is from another Ferry version; relink it".into());
     }
-    let map_arena =
-        |fd, [address, len]: &[AtomicU64; 2]| map(fd, address.load(Relaxed), len.load(Relaxed));
+    let map_arena = |fd, [address, len]: &[AtomicU64; 2]| {
+        // SAFETY: the host passed the descriptor for this one use.
+        let file = unsafe { OwnedFd::from_raw_fd(fd) };
+        map(file.as_fd(), address.load(Relaxed), len.load(Relaxed), 0)
+    };
     map_arena(mailbox::HEAP_FD, &mailbox.heap)?;
     map_arena(mailbox::SHARED_FD, &mailbox.shared)?;
     Ok(mailbox)
 }
 
-/// Maps an inherited file at `address`, and closes it.
-fn map(fd: c_int, address: u64, len: u64) -> Result<*mut c_void, String> {
+fn map(file: BorrowedFd<'_>, address: u64, len: u64, offset: u64) -> Result<*mut c_void, String> {
     let flags = MapFlags::SHARED | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
     let (access, len) = (ProtFlags::READ | ProtFlags::WRITE, len as usize);
-    // SAFETY: the host passed the descriptor for this use, and the mapping replaces no other.
+    // SAFETY: the mapping replaces no other.
     let mapped = unsafe {
-        mm::mmap(address as _, len, access, flags, OwnedFd::from_raw_fd(fd), 0)
+        mm::mmap(address as _, len, access, flags, file, offset)
             .and_then(|start| mm::madvise(start, len, Advice::LinuxDontDump).map(|()| start))
     };
     mapped.map_err(|error| format!("the coprocessor cannot map its memory: {error}"))
@@ -137,8 +171,8 @@ pub fn fail(message: &str) -> ! {
 fn set_up_signals() {
     let orphaned = libc::SIGRTMAX();
     handle(orphaned, on_parent_thread_exit);
-    for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
-        handle(fault, on_fault);
+    for fault in faults::SIGNALS {
+        handle(fault, faults::on_fault);
     }
     // SAFETY: these change only this process's own signal settings.
     unsafe {
@@ -165,20 +199,5 @@ extern "C" fn on_parent_thread_exit(_: c_int, _: &libc::siginfo_t, _: *mut c_voi
     if !is_coprocessor() {
         // SAFETY: _exit is async-signal-safe.
         unsafe { libc::_exit(1) }
-    }
-}
-
-extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
-    if let Some(Mailbox { last_words, .. }) = MAILBOX.get() {
-        // SAFETY: the field is plain data; it is an address when the kernel sent the signal.
-        let address = if info.si_code > 0 { (unsafe { info.si_addr() }) as u64 } else { 0 };
-        last_words.address.store(address, Relaxed);
-        last_words.signal.store(signal as u32, Relaxed);
-    }
-    // SAFETY: both are async-signal-safe. Flushing is not, so the alarm ends it if it blocks.
-    unsafe {
-        libc::alarm(1);
-        crate::flush_stdout();
-        libc::_exit(128 + signal)
     }
 }

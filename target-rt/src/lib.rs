@@ -1,6 +1,7 @@
 //! The device side of the CPU devices. It runs in the coprocessor for `emu`, and in the program
 //! itself for `host`.
 
+pub mod backtrace;
 pub mod calls;
 pub mod check;
 mod coprocessor;
@@ -14,14 +15,17 @@ pub mod omp;
 mod seating;
 pub mod signal;
 
-pub use coprocessor::{fail, is_coprocessor, target_main};
+pub use coprocessor::{fail, is_coprocessor, plain_main, target_main};
 pub use executor::Executor;
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+}
 
 /// Writes out what C's `stdout` holds. It costs little when that is nothing. Fortran output needs
 /// no help: it is written statement by statement.
 pub fn flush_stdout() {
     unsafe extern "C" {
-        static stdout: *mut libc::FILE;
         fn __fpending(stream: *mut libc::FILE) -> usize;
     }
     // SAFETY: `stdout` is a stream for as long as the process lives.

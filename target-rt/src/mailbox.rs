@@ -10,7 +10,7 @@ use ferry_abi::protocol::Reply;
 
 use crate::signal::Signal;
 
-/// Holds the host's process id in a coprocessor's environment.
+/// Holds, in a coprocessor's environment, the id of the process that started it for the host.
 pub const HOST_VARIABLE: &str = "FERRY_HOST_PID";
 /// Holds a command, such as a debugger, that the host puts before the coprocessor's program.
 pub const WRAPPER_VARIABLE: &str = "OFFLOAD_EMUL_RUN";
@@ -28,6 +28,12 @@ const LENGTH_BITS: u32 = 20;
 /// The value of [`Mailbox::orders`] that ends the coprocessor.
 pub const EXIT: u32 = u32::MAX;
 
+pub const OVERWRITTEN: &str =
+    "a kernel wrote out of bounds, over the mailbox that links it to the host";
+/// The most that a backtrace takes.
+pub const BACKTRACE_BYTES: usize = 8000;
+
+/// The start of a file, in which the lanes follow. Each is mapped when it is first used.
 #[repr(C)]
 pub struct Mailbox {
     pub version: AtomicU32,
@@ -40,7 +46,12 @@ pub struct Mailbox {
     /// How many lanes to serve, or [`EXIT`].
     pub orders: Signal,
     pub last_words: LastWords,
-    pub lanes: [Lane; LANES],
+}
+
+/// Where a lane starts in the mailbox's file, and so where the one before it ends.
+pub const fn lane_offset(lane: usize) -> u64 {
+    (size_of::<Mailbox>().next_multiple_of(4096) + lane * size_of::<Lane>().next_multiple_of(4096))
+        as u64
 }
 
 /// What a coprocessor leaves behind when it knows that it is dying.
@@ -49,7 +60,12 @@ pub struct LastWords {
     /// The fatal signal's number, or zero.
     pub signal: AtomicU32,
     pub address: AtomicU64,
+    /// One more than the number of the lane whose request was fatal, or zero.
+    pub lane: AtomicU32,
+    /// One more than the status that a kernel gave to `exit`, or zero.
+    pub exit: AtomicU32,
     pub message: Text,
+    pub backtrace: Text<BACKTRACE_BYTES>,
 }
 
 /// One request at a time, from one host thread to one coprocessor thread.
@@ -102,12 +118,12 @@ struct Answer {
 }
 
 #[repr(C)]
-pub struct Text {
+pub struct Text<const BYTES: usize = 2000> {
     len: AtomicU32,
-    bytes: [AtomicU8; 2000],
+    bytes: [AtomicU8; BYTES],
 }
 
-impl Text {
+impl<const BYTES: usize> Text<BYTES> {
     pub fn set(&self, text: &str) {
         self.bytes.iter().zip(text.bytes()).for_each(|(cell, byte)| cell.store(byte, Relaxed));
         self.len.store(text.len() as u32, Relaxed);

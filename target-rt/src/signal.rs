@@ -80,6 +80,22 @@ fn stop_yielding(now: Instant, lost: Duration) {
     PAUSE.set(Some((now + pause, pause)));
 }
 
+/// Runs `work` with further signals blocked: bit 0 of `mask` is signal 1. A thread or process that
+/// it starts inherits that.
+pub fn with_mask<T>(mask: u64, work: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeros is a valid set, whose first word is the kernel's mask.
+    let before = unsafe {
+        let [mut blocked, mut before]: [libc::sigset_t; 2] = std::mem::zeroed();
+        (&raw mut blocked).cast::<u64>().write(mask);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        before
+    };
+    let outcome = work();
+    // SAFETY: the call above filled the set.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    outcome
+}
+
 /// A word that can be waited for, also from another process. All zeros is a valid value.
 #[repr(C)]
 #[derive(Debug, Default)]
@@ -101,8 +117,13 @@ impl Signal {
     pub fn set(&self, value: u32) {
         self.value.store(value, Ordering::SeqCst);
         if self.sleepers.load(Ordering::SeqCst) != 0 {
-            let _ = futex::wake(&self.value, futex::Flags::empty(), i32::MAX as u32);
+            self.wake();
         }
+    }
+
+    /// Wakes all sleepers, whatever another process has made of their count.
+    pub fn wake(&self) {
+        let _ = futex::wake(&self.value, futex::Flags::empty(), i32::MAX as u32);
     }
 
     /// Waits until the value is no longer `old`, and returns the new one.

@@ -9,7 +9,7 @@ use ferry_host_rt::{Construct, Device, Epoch, Error, HostAddr};
 
 use super::items::{Arrays, Decoder, Phase, with_decoder};
 use super::site::Site;
-use super::{crash, devices, libomp, repeat};
+use super::{crash, devices, latecomers, libomp, repeat};
 
 /// A launch's results. With the second, the caller runs its own copy of the region.
 const DONE: i32 = 0;
@@ -100,7 +100,8 @@ pub unsafe extern "C" fn kernel(
         unsafe { launch(device, site, HostAddr::of(region), shape(teams, threads, args)?, args) }
             .map(|()| DONE)
     });
-    outcome.unwrap_or_else(|error| site.fatal(error))
+    let is_late = || latecomers::turn_away(HostAddr::of(region), args.flags & KERNEL_NOWAIT != 0);
+    outcome.unwrap_or_else(|error| if is_late() { DONE } else { site.fatal(error) })
 }
 
 /// # Safety

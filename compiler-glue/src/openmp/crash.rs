@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::io::Write;
 use std::sync::Once;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use ferry_host_rt::{Device, DeviceKind};
+use ferry_target_rt::backtrace;
 
 use super::site::Site;
 
@@ -55,7 +56,7 @@ fn install() {
             libc::sigaction(signal, std::ptr::null(), &mut action);
             if action.sa_sigaction == libc::SIG_DFL {
                 action.sa_sigaction = on_fault as *const () as usize;
-                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESETHAND | libc::SA_ONSTACK;
+                action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
                 libc::sigaction(signal, &action, std::ptr::null_mut());
             }
         }
@@ -63,6 +64,11 @@ fn install() {
 }
 
 extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
+    // The threads of a team tend to crash together, and the first must be left time to report.
+    static IS_REPORTING: AtomicBool = AtomicBool::new(false);
+    if IS_REPORTING.swap(true, Relaxed) {
+        std::thread::sleep(2 * backtrace::PATIENCE);
+    }
     let text = if OWN.get().is_null() { ANY.load(Relaxed).cast_const() } else { OWN.get() };
     let mut line = std::io::Cursor::new([0; 1024]);
     if !text.is_null() {
@@ -79,9 +85,24 @@ extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
         }
         let _ = writeln!(line, "; the device `emu` can tell more");
     }
-    // SAFETY: both calls are async-signal-safe. The default action is back, and ends the process.
+    say(&line.get_ref()[..line.position() as usize]);
+    if !text.is_null() {
+        backtrace::describe(|frames| {
+            say(b"  backtrace:\n");
+            frames
+                .split_inclusive('\n')
+                .flat_map(|frame| ["    ", frame])
+                .for_each(|part| say(part.as_bytes()));
+        });
+    }
+    // SAFETY: both calls are async-signal-safe. The default action ends the process.
     unsafe {
-        libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), line.position() as usize);
+        libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
+}
+
+fn say(text: &[u8]) {
+    // SAFETY: the call is async-signal-safe, and reads only the text.
+    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }

@@ -8,6 +8,7 @@ mod diagnostics;
 mod interop;
 mod items;
 mod kernel_language;
+mod latecomers;
 mod legacy;
 mod libomp;
 mod memory;

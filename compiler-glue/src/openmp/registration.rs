@@ -26,6 +26,7 @@ pub unsafe extern "C" fn register(desc: *const BinDesc) {
     FIRST.call_once(super::libomp::enable_helper_threads);
     // SAFETY: as above.
     let program = unsafe { decode(tables) }.unwrap_or_else(|error| fatal(error));
+    super::latecomers::note_arrival(&program);
     REGISTERED.lock().push((HostAddr::of(desc), ferry_host_rt::register(program)));
 }
 
@@ -33,6 +34,7 @@ pub unsafe extern "C" fn register(desc: *const BinDesc) {
 pub extern "C" fn unregister(desc: *const BinDesc) {
     let gone = REGISTERED.lock().extract_if(.., |(key, _)| *key == HostAddr::of(desc)).next();
     if let Some((_, program)) = gone {
+        super::latecomers::note_departure(&program);
         ferry_host_rt::unregister(&program);
     }
 }

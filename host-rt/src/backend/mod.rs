@@ -132,6 +132,11 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
+    /// Fails if the device is known to be lost. Copies through the window would not notice.
+    fn check_alive(&self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
     /// Ends the device at process exit. Later calls fail.
     fn shut_down(&self) {}
 }

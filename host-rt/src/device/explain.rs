@@ -1,12 +1,55 @@
 //! Turns a back end's error into one that names the variable at fault.
 
-use super::Device;
-use crate::{DeviceError, Error, HostAddr, Item, MapFlags, Named};
+use std::cmp::Reverse;
+
+use super::{Device, Started};
+use crate::table::Entry;
+use crate::{Bytes, DeviceError, Error, HostAddr, Item, MapFlags, Named};
 
 /// An access this far past a pointer is still taken to be through that pointer.
 const REACH: usize = 1 << 30;
+/// How many mappings a message about memory names.
+const LARGEST: usize = 3;
 
 impl Device {
+    /// The error for `len` bytes that cannot be had. The table is not locked.
+    #[cold]
+    pub(super) fn out_of_memory(&self, started: &Started, what: String, len: usize) -> Error {
+        let (device, free) = (self.to_string(), started.backend.free_memory());
+        let mut detail = self.describe_mappings(&what);
+        if !self.info().kind.is_gpu() {
+            let limit = rustix::process::getrlimit(rustix::process::Resource::As).current;
+            let note = |all| {
+                format!("; `ulimit -v` allows the program and the device {} in all", Bytes(all))
+            };
+            detail.extend(limit.map(note));
+        }
+        Error::OutOfMemory { device, what, len, free, detail }
+    }
+
+    fn describe_mappings(&self, refused: &str) -> String {
+        let table = self.table.lock();
+        let (mut count, mut bytes, mut largest) = (0, 0, Vec::new());
+        // One without an address is of a construct that is still being placed.
+        let is_refused =
+            |entry: &&Entry| entry.device.0 == 0 && entry.named().to_string() == refused;
+        for entry in table.mappings().filter(|entry| !is_refused(entry)) {
+            (count, bytes) = (count + 1, bytes + entry.len as u64);
+            largest.push(entry);
+            largest.sort_by_key(|entry| Reverse(entry.len));
+            largest.truncate(LARGEST);
+        }
+        let names: Vec<String> = largest.iter().map(|entry| entry.named().to_string()).collect();
+        let (names, bytes, all) = (names.join(", "), Bytes(bytes), Bytes(self.info().memory));
+        match count {
+            0 => format!(" of {all}, with nothing else mapped"),
+            1 => format!(" of {all}; its one live mapping is {names}"),
+            _ => format!(
+                " of {all}; its {count} live mappings take {bytes}, and the largest are {names}"
+            ),
+        }
+    }
+
     #[cold]
     pub(super) fn explain(&self, error: DeviceError, items: &[Item]) -> Error {
         match error {

@@ -87,15 +87,6 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn out_of_memory(&self, started: &Started, what: String, len: usize) -> Error {
-        Error::OutOfMemory {
-            device: self.to_string(),
-            what,
-            len,
-            free: started.backend.free_memory(),
-        }
-    }
-
     #[cold]
     fn grow(&self, started: &Started, size: usize, len: usize) -> Result<Block, DeviceError> {
         let idle = self.heap.pool.lock().idle_bytes();

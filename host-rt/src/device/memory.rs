@@ -34,6 +34,11 @@ impl Allocations {
         (addr < start.plus(record.len)).then_some((start, record))
     }
 
+    /// False also while another thread is changing them.
+    pub fn are_none(&self) -> bool {
+        self.0.try_read().is_some_and(|all| all.is_empty())
+    }
+
     pub fn is_pinned(&self, host: HostAddr, len: usize) -> bool {
         self.reaches(host, len) == Some(Space::Host)
     }
@@ -376,7 +381,7 @@ impl Device {
     }
 
     unsafe fn copy_within(&'static self, one: Move) -> Result<(), Error> {
-        let outcome = self.backend()?.with_queue(false, &mut |queue| {
+        let outcome = self.ready()?.backend.with_queue(false, &mut |queue| {
             let table = queue.staging().cast::<Move>();
             // SAFETY: the staging is aligned and ours until the wait; the rest is the caller's promise.
             unsafe {

@@ -2,15 +2,17 @@
 
 mod construct;
 mod explain;
+mod fork;
 mod heap;
 mod memory;
 mod programs;
 
 use std::fmt;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 
 pub use construct::Construct;
+pub(crate) use fork::Generation;
 pub use memory::{Location, Rows, copy, fill};
 use parking_lot::{Condvar, Mutex};
 pub use programs::Region;
@@ -18,7 +20,7 @@ pub use programs::Region;
 use crate::backend::{Adapter, Backend, DeviceInfo, Interop, Place, Window};
 use crate::batch::BulkBuffers;
 use crate::table::Table;
-use crate::{DeviceError, DeviceKind, Error};
+use crate::{DeviceError, Error};
 
 pub struct Device {
     place: Place,
@@ -35,6 +37,7 @@ pub struct Device {
     allocations: memory::Allocations,
     programs: programs::Programs,
     bulk: BulkBuffers,
+    fork: fork::Watch,
 }
 
 struct Started {
@@ -42,11 +45,7 @@ struct Started {
     window: Option<Window>,
     /// A larger block goes back to the driver as soon as it is free.
     largest_pooled: u64,
-    forks: u32,
 }
-
-/// How many forks lie between the first process and this one.
-static FORKS: AtomicU32 = AtomicU32::new(0);
 
 impl Device {
     pub(crate) fn new(adapter: Box<dyn Adapter>, place: Place) -> Self {
@@ -62,6 +61,7 @@ impl Device {
             allocations: memory::Allocations::default(),
             programs: programs::Programs::default(),
             bulk: BulkBuffers::default(),
+            fork: fork::Watch::default(),
         }
     }
 
@@ -92,6 +92,7 @@ impl Device {
 
     /// The started back end, for what needs no mapping, pool or batch.
     pub fn backend(&'static self) -> Result<&'static dyn Backend, Error> {
+        self.fork.lend_backend();
         Ok(&*self.ready()?.backend)
     }
 
@@ -103,41 +104,23 @@ impl Device {
     /// Starts the device if need be, and loads the programs that it has not seen.
     fn ready(&'static self) -> Result<&'static Started, Error> {
         let started = self.started.get_or_init(|| self.start()).as_ref().map_err(Clone::clone)?;
-        if !self.is_ours(started) {
-            return Err(Error::Other(format!(
-                "{self} belongs to this process's parent; fork before the first offload, or exec"
-            )));
-        }
+        started.backend.check_alive().map_err(|error| self.failure(error))?;
         self.load_new_programs(started)?;
         Ok(started)
     }
 
     #[cold]
-    fn start(&self) -> Result<Started, Error> {
-        extern "C" fn count_fork() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-        }
-        // SAFETY: the handler touches one atomic.
-        unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
+    fn start(&'static self) -> Result<Started, Error> {
+        self.watch_for_forks();
         let threshold = crate::settings::size("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD")?;
         let largest_pooled = threshold.unwrap_or(u64::MAX);
         let refuse = |error| Error::Other(format!("{self} cannot start: {error}"));
         let backend = self.adapter.start(self.numbering()).map_err(refuse)?;
-        Ok(Started {
-            window: backend.window(),
-            backend,
-            largest_pooled,
-            forks: FORKS.load(Ordering::Relaxed),
-        })
-    }
-
-    /// A forked child gets a copy of `host`, but only its parent's handles to any other device.
-    fn is_ours(&self, started: &Started) -> bool {
-        started.forks == FORKS.load(Ordering::Relaxed) || self.info().kind == DeviceKind::Host
+        Ok(Started { window: backend.window(), backend, largest_pooled })
     }
 
     fn if_started(&self) -> Option<&Started> {
-        self.started.get()?.as_ref().ok().filter(|started| self.is_ours(started))
+        self.started.get()?.as_ref().ok()
     }
 
     pub(crate) fn shut_down(&self) {

@@ -12,7 +12,7 @@ use crate::backend::{Convention, Kernel, Launch, Module, Shape};
 use crate::batch::Scratch;
 use crate::plan::{POINTER, Transfer, Transfers};
 use crate::table::Lifetime;
-use crate::{DeviceAddr, Error, Global, HostAddr, Image, Item, Label, MapFlags};
+use crate::{DeviceAddr, DeviceKind, Error, Global, HostAddr, Image, Item, Label, MapFlags};
 use crate::{Program, Target, output, runtime};
 
 #[derive(Default)]
@@ -76,8 +76,12 @@ impl Device {
         if self.programs.seen.load(Ordering::Acquire) == registrations {
             return Ok(());
         }
+        let programs = runtime::programs();
+        if self.info().kind == DeviceKind::Host {
+            wait_for_the_loader();
+        }
         let _turn = self.programs.loading.lock();
-        for program in runtime::programs() {
+        for program in programs {
             if self.programs.loaded.lock().iter().any(|one| Arc::ptr_eq(&one.program, &program)) {
                 continue;
             }
@@ -91,7 +95,7 @@ impl Device {
                 self.unload(&program);
             }
         }
-        self.programs.seen.store(registrations, Ordering::Release);
+        self.programs.seen.fetch_max(registrations, Ordering::Release);
         Ok(())
     }
 
@@ -131,6 +135,7 @@ impl Device {
             let images = vec![Ok(image.clone())];
             return Err(self.no_image(&Program { images, ..Program::default() }));
         }
+        self.fork.lend_backend();
         self.load_module(self.ready()?, image, globals)
     }
 
@@ -255,4 +260,11 @@ impl Device {
         let built_for = if names.is_empty() { "the host".into() } else { names.join(" and ") };
         Error::NoImage { device: self.to_string(), arch, built_for, fix }
     }
+}
+
+/// Returns once no other thread is inside `dlopen`. The library that it is opening may run a region
+/// in a constructor, and would then wait for a load that waits for it.
+fn wait_for_the_loader() {
+    // SAFETY: all zeros is a valid result, and any address may be asked about.
+    unsafe { libc::dladdr(std::ptr::null(), &mut std::mem::zeroed()) };
 }

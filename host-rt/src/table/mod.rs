@@ -263,6 +263,11 @@ impl Table {
         Ok(())
     }
 
+    /// An empty table, in which nothing that was surveyed in this one counts as resident.
+    pub fn successor(&self) -> Self {
+        Self { epoch: Epoch(self.epoch.0 + 1), ..Self::default() }
+    }
+
     /// Labels point into programs, so they go when one does.
     pub fn forget_labels(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.label = Label::default());

@@ -1,8 +1,6 @@
 //! What a worker thread is given: its cores, its stack and its signal mask.
 
-use std::convert::Infallible;
-use std::mem::MaybeUninit;
-use std::os::unix::thread::JoinHandleExt;
+use std::ffi::c_void;
 use std::sync::{LazyLock, OnceLock};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -59,11 +57,14 @@ pub fn leave_core() {
     visit(|mask| mask.unset(core() as usize % CpuSet::MAX_CPU));
 }
 
-/// Moves the caller to a core, without binding it there.
+/// Moves the caller to a core if it is one of [`cores`], without binding it there.
 pub fn move_to(core: u32) {
+    let core = core as usize % CpuSet::MAX_CPU;
     visit(|mask| {
-        mask.clear();
-        mask.set(core as usize % CpuSet::MAX_CPU);
+        if mask.is_set(core) {
+            mask.clear();
+            mask.set(core);
+        }
     });
 }
 
@@ -80,14 +81,27 @@ fn visit(narrow: impl FnOnce(&mut CpuSet)) {
 pub struct Thread(libc::pthread_t);
 
 impl Thread {
-    pub fn spawn(body: impl FnOnce() -> Infallible + Send + 'static) -> std::io::Result<Self> {
+    /// Not a thread of `std`, which starts by waiting for the loader's lock. A library's constructor
+    /// holds that, and may run a region.
+    ///
+    /// # Safety
+    /// `body` may be called with `argument` on another thread, and does not return.
+    pub unsafe fn spawn(
+        body: extern "C" fn(*mut c_void) -> *mut c_void,
+        argument: *mut c_void,
+    ) -> Option<Self> {
         let asked = std::env::var("OMP_STACKSIZE").ok().and_then(|text| parse_stack_size(&text));
-        let builder = std::thread::Builder::new()
-            .name("ferry-worker".into())
-            .stack_size(asked.unwrap_or(0).max(LEAST_STACK));
-        let thread = Self(with_signals_blocked(|| builder.spawn(body))?.into_pthread_t());
+        // SAFETY: the attributes are initialised first; the rest is the caller's promise.
+        let thread = with_signals_blocked(|| unsafe {
+            let (mut thread, mut attributes) = (0, std::mem::zeroed());
+            libc::pthread_attr_init(&mut attributes);
+            libc::pthread_attr_setstacksize(&mut attributes, asked.unwrap_or(0).max(LEAST_STACK));
+            let code = libc::pthread_create(&mut thread, &attributes, body, argument);
+            libc::pthread_attr_destroy(&mut attributes);
+            (code == 0).then_some(Self(thread))
+        })?;
         thread.keep_off(None);
-        Ok(thread)
+        Some(thread)
     }
 
     /// Lets the thread run on all of [`cores`] but `core`.
@@ -106,19 +120,8 @@ impl Thread {
 /// A thread started by `start` inherits the mask, so the program's own threads get its signals.
 fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
-    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled by the first call that receives it.
-    unsafe {
-        libc::sigfillset(blocked.as_mut_ptr());
-        for own in [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP] {
-            libc::sigdelset(blocked.as_mut_ptr(), own);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
-    }
-    let started = start();
-    // SAFETY: the call above filled `before`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    started
+    let own = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP];
+    crate::signal::with_mask(!own.iter().map(|signal| 1 << (signal - 1)).sum::<u64>(), start)
 }
 
 /// Reads `OMP_STACKSIZE`, whose unit is KiB unless it names another.

@@ -1,5 +1,6 @@
 //! The list of workers, and how a caller hands one a job.
 
+use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
@@ -7,6 +8,7 @@ use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 use super::thread::{Thread, core, cores};
+use crate::coprocessor::faults;
 use crate::signal::{Patience, Signal};
 
 const PATIENCE: Patience =
@@ -40,6 +42,8 @@ struct Desk {
     /// A `Job` on the caller's stack. Whoever swaps it out, worker or caller, does it.
     offer: AtomicPtr<()>,
     number: AtomicUsize,
+    /// The lane whose request the job is a part of.
+    lane: AtomicU32,
     bell: Signal,
     /// Where the worker was when the bell last rang.
     core: AtomicU32,
@@ -67,6 +71,11 @@ impl Worker {
         extern "C" fn forget_workers() {
             FIRST.set(None);
         }
+        extern "C" fn live(worker: *mut c_void) -> *mut c_void {
+            let _ = rustix::thread::set_name(c"ferry-worker");
+            // SAFETY: a worker whose thread has started is never freed.
+            unsafe { &*worker.cast::<Worker>() }.desk.serve()
+        }
         static FORK_HANDLER: Once = Once::new();
         FORK_HANDLER.call_once(|| {
             // SAFETY: the handler only stores to an atomic.
@@ -76,7 +85,8 @@ impl Worker {
         let worker = Box::new(Self { enlisted: AtomicBool::new(true), ..Self::default() });
         let worker: &'static Self = Box::leak(worker);
         worker.desk.core.store(core(), Relaxed);
-        let Ok(thread) = Thread::spawn(|| worker.desk.serve()) else {
+        // SAFETY: the function gets the worker that it expects.
+        let Some(thread) = (unsafe { Thread::spawn(live, worker.as_ptr().cast()) }) else {
             // SAFETY: no thread started, so this is the only reference to the leaked box.
             drop(unsafe { Box::from_raw(worker.as_ptr()) });
             return None;
@@ -105,6 +115,7 @@ impl Worker {
     fn offer(&self, job: &Job, number: usize) {
         self.desk.finished.set(0);
         self.desk.number.store(number, Relaxed);
+        self.desk.lane.store(faults::LANE.get(), Relaxed);
         self.desk.offer.store(std::ptr::from_ref(job).cast_mut().cast(), Release);
         self.desk.bell.set(self.desk.bell.get().wrapping_add(1));
     }
@@ -116,13 +127,14 @@ impl Desk {
     }
 
     fn serve(&self) -> ! {
-        let _unwinding = AbortOnDrop;
+        faults::keep_a_stack_for_them();
         let mut rings = 0;
         loop {
             rings = self.bell.wait(rings, IDLE);
             self.core.store(core(), Relaxed);
             // SAFETY: the caller keeps a job that it could not take back until `finished` is set.
             if let Some(job) = unsafe { self.take_offer().cast::<Job>().as_ref() } {
+                faults::LANE.set(self.lane.load(Relaxed));
                 job(self.number.load(Relaxed));
                 self.finished.set(1);
             }

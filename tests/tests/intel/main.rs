@@ -83,7 +83,9 @@ fn prints(command: &mut Command, text: &str) -> Result<Outcome> {
 
 fn fails(command: &mut Command, text: &str) -> Result {
     let outcome = run(command)?;
-    let is_one_message = outcome.stderr.lines().count() == 1 && outcome.stderr.contains(text);
+    // A backtrace is indented.
+    let lines = outcome.stderr.lines().filter(|line| !line.starts_with("  "));
+    let is_one_message = lines.count() == 1 && outcome.stderr.contains(text);
     outcome.expect(
         outcome.status.code() == Some(1) && is_one_message,
         format_args!("status 1 and one line with {text:?}"),

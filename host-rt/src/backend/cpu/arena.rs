@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::process::memory_file;
 use crate::backend::Window;
@@ -28,6 +29,9 @@ pub struct Arena {
     /// What another process maps, if one does.
     pub file: Option<OwnedFd>,
     limit: u64,
+    sharing: Sharing,
+    /// Under `ulimit -v`, the program gets all the addresses that allocations do not take.
+    maps_on_demand: bool,
     /// The free offsets, and the bytes in use.
     accounts: Mutex<(RangeAllocator<u64>, u64)>,
 }
@@ -42,39 +46,88 @@ pub enum Sharing {
     ThroughWindow,
 }
 
+/// The most addresses that one arena may have. A coprocessor maps its heap in one piece, beside the
+/// shared arena and its own stacks.
+fn widest_span() -> u64 {
+    let addresses = getrlimit(Resource::As).current.map_or(u64::MAX, |all| all / 2);
+    let file = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    (addresses.min(file).min(1 << 43) / HUGE_PAGE).max(1) * HUGE_PAGE
+}
+
 impl Arena {
+    /// The size nearest to `wanted` that the process's limits allow a device.
+    pub fn fit(wanted: u64) -> u64 {
+        wanted.min(widest_span() / 8 * 7)
+    }
+
     pub fn new(limit: u64, sharing: Sharing) -> Result<Self, DeviceError> {
-        Self::map(limit, sharing).map_err(|error| {
+        Self::within(widest_span(), limit, sharing)
+    }
+
+    /// The memory that the host and all its devices of one kind use at the same addresses.
+    pub fn common(limit: u64, sharing: Sharing) -> Result<&'static Self, DeviceError> {
+        static MADE: Mutex<Vec<(u32, Sharing, &Arena)>> = Mutex::new(Vec::new());
+        // A forked child must not hand out what is still its parent's.
+        let (mut made, process) = (MADE.lock(), std::process::id());
+        if let Some((.., arena)) = made.iter().find(|one| (one.0, one.1) == (process, sharing)) {
+            return Ok(arena);
+        }
+        let is_tight = getrlimit(Resource::As).current.is_some();
+        let span = (widest_span() / if is_tight { 4 } else { 1 }).next_multiple_of(HUGE_PAGE);
+        let arena = Box::leak(Box::new(Self::within(span, limit.min(span), sharing)?));
+        made.push((process, sharing, arena));
+        Ok(arena)
+    }
+
+    fn within(span: u64, limit: u64, sharing: Sharing) -> Result<Self, DeviceError> {
+        // Spare addresses keep fragmentation from refusing what the limit allows.
+        let len = limit.saturating_mul(2).max(64 * HUGE_PAGE).min(span).next_multiple_of(HUGE_PAGE);
+        Self::map(len, limit, sharing).map_err(|error| {
             DeviceError::Failed(format!(
-                "cannot reserve addresses for {} of device memory ({error}); raise `ulimit -v`, or \
-                 lower FERRY_EMU_MEMORY",
+                "cannot reserve addresses for {} of device memory ({error}); lower FERRY_EMU_MEMORY",
                 crate::error::Bytes(limit)
             ))
         })
     }
 
-    fn map(limit: u64, sharing: Sharing) -> Result<Self, Errno> {
-        // Spare addresses keep fragmentation from refusing what the limit allows.
-        let len = limit.checked_mul(2).and_then(|len| len.checked_next_multiple_of(HUGE_PAGE));
-        let len = len.ok_or(Errno::NOMEM)?.max(64 * HUGE_PAGE);
-        let start = reserve(len)?;
-        let host = if sharing == Sharing::ThroughWindow { reserve(len)? } else { start };
+    fn map(len: u64, limit: u64, sharing: Sharing) -> Result<Self, Errno> {
+        let maps_on_demand = getrlimit(Resource::As).current.is_some();
+        let take = || if maps_on_demand { Ok(far_addresses(len)) } else { reserve(len) };
+        let start = take()?;
+        let host = if sharing == Sharing::ThroughWindow { take()? } else { start };
         let file =
             (sharing != Sharing::None).then(|| memory_file("ferry-memory", len)).transpose()?;
-        let (at, size, flags) =
-            (host as *mut c_void, len as usize, MapFlags::FIXED | MapFlags::NORESERVE);
-        // SAFETY: the mapping replaces only the reservation just made.
+        let window = Window { start, len, host: host as usize };
+        let accounts = Mutex::new((RangeAllocator::new(0..len), 0));
+        let arena = Self { window, file, limit, sharing, maps_on_demand, accounts };
+        if !maps_on_demand {
+            // SAFETY: the mapping replaces only the reservation just made.
+            unsafe { arena.show(0, len, MapFlags::FIXED) }?;
+        }
+        Ok(arena)
+    }
+
+    /// Maps a part in this process.
+    ///
+    /// # Safety
+    /// With `FIXED`, nothing uses the addresses.
+    unsafe fn show(&self, offset: u64, len: u64, placing: MapFlags) -> Result<(), Errno> {
+        let (at, len) = ((self.window.host as u64 + offset) as *mut c_void, len as usize);
+        let flags = placing | MapFlags::NORESERVE;
+        // SAFETY: the caller's promise.
         unsafe {
-            match &file {
-                Some(file) => mm::mmap(at, size, READ_WRITE, flags | MapFlags::SHARED, file, 0),
-                None => mm::mmap_anonymous(at, size, READ_WRITE, flags | MapFlags::PRIVATE),
+            match &self.file {
+                Some(file) => mm::mmap(at, len, READ_WRITE, flags | MapFlags::SHARED, file, offset),
+                None => mm::mmap_anonymous(at, len, READ_WRITE, flags | MapFlags::PRIVATE),
             }?;
             // Both are hints. A core dump would have to touch every page of the file.
-            let _ = mm::madvise(at, size, Advice::LinuxHugepage);
-            let _ = mm::madvise(at, size, Advice::LinuxDontDump);
+            let _ = mm::madvise(at, len, Advice::LinuxHugepage);
+            let _ = mm::madvise(at, len, Advice::LinuxDontDump);
+            if self.sharing == Sharing::ThroughWindow {
+                let _ = mm::madvise(at, len, Advice::LinuxDontFork);
+            }
         }
-        let window = Window { start, len, host: host as usize };
-        Ok(Self { window, file, limit, accounts: Mutex::new((RangeAllocator::new(0..len), 0)) })
+        Ok(())
     }
 
     pub fn alloc(&self, len: usize) -> Result<DeviceAddr, DeviceError> {
@@ -84,6 +137,12 @@ impl Arena {
         }
         let start =
             free.allocate_range(footprint(len)).map_err(|_| DeviceError::OutOfMemory)?.start;
+        // SAFETY: the mapping replaces no other.
+        let show = || unsafe { self.show(start, footprint(len), MapFlags::FIXED_NOREPLACE) };
+        if self.maps_on_demand && show().is_err() {
+            free.free_range(start..start + footprint(len));
+            return Err(DeviceError::OutOfMemory);
+        }
         *used += len as u64;
         let colour = if len as u64 > LARGEST_PLAIN { start / GRANULE % COLOURS } else { 0 };
         Ok(DeviceAddr(self.window.start + start + colour * COLOUR_STEP))
@@ -96,7 +155,12 @@ impl Arena {
         let advice = if self.file.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
         let pages = (self.window.host as u64 + start) as *mut c_void;
         // SAFETY: the pages are the allocation's own. If they stay, they are reused.
-        let _ = unsafe { mm::madvise(pages, footprint(len) as usize, advice) };
+        unsafe {
+            let _ = mm::madvise(pages, footprint(len) as usize, advice);
+            if self.maps_on_demand {
+                let _ = mm::munmap(pages, footprint(len) as usize);
+            }
+        }
         let (free, used) = &mut *self.accounts.lock();
         free.free_range(start..start + footprint(len));
         *used -= len as u64;
@@ -113,10 +177,15 @@ fn footprint(len: usize) -> u64 {
         + if len as u64 > LARGEST_PLAIN { GRANULE } else { 0 }
 }
 
-/// Takes inaccessible addresses, far from where Linux puts a new process's own mappings.
-fn reserve(len: u64) -> Result<u64, Errno> {
+/// A new range, far from where Linux puts a process's own mappings.
+fn far_addresses(len: u64) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0x2000_0000_0000);
-    let hint = NEXT.fetch_add(len.saturating_add(HUGE_PAGE), Ordering::Relaxed) as *mut c_void;
+    NEXT.fetch_add(len + HUGE_PAGE, Ordering::Relaxed)
+}
+
+/// Takes inaccessible addresses.
+fn reserve(len: u64) -> Result<u64, Errno> {
+    let hint = far_addresses(len) as *mut c_void;
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
     // SAFETY: without MAP_FIXED, the mapping replaces no other.
     unsafe { mm::mmap_anonymous(hint, len as usize, ProtFlags::empty(), flags) }.map(|at| at as u64)

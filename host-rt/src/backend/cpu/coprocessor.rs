@@ -1,20 +1,22 @@
 //! The host's end of the mailbox: sends commands to a coprocessor, and notices its death.
 
-use std::ffi::CStr;
-use std::os::fd::{AsFd, BorrowedFd};
+mod death;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use death::Death;
 use ferry_abi::protocol::{Reply, VERSION};
 use ferry_target_rt::crew;
-use ferry_target_rt::mailbox::{self, Mailbox};
+use ferry_target_rt::mailbox::{self, LANES, Lane, Mailbox};
 use ferry_target_rt::signal::Patience;
 use parking_lot::Mutex;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::arena::Arena;
-use super::process::{Ended, Process, memory_file};
+use super::process::{Ended, Process, lengthen, memory_file};
 use crate::DeviceError;
 use crate::backend::Place;
 
@@ -37,23 +39,37 @@ pub enum Due {
 
 pub struct Coprocessor {
     mailbox: &'static Mailbox,
-    /// The process until it has been collected, and how many lanes it serves.
-    running: Mutex<(Option<Process>, u32)>,
-    death: OnceLock<DeviceError>,
+    file: OwnedFd,
+    lanes: [OnceLock<&'static Lane>; LANES],
+    /// How many lanes it has been told to serve.
+    served: Mutex<u32>,
+    process: Process,
+    /// The process that may use it.
+    owner: crate::device::Generation,
+    death: OnceLock<Death>,
+}
+
+/// # Safety
+/// Every field of `T` is atomic, and the file has room for one at `offset`.
+unsafe fn map<T>(file: &OwnedFd, offset: u64) -> rustix::io::Result<&'static T> {
+    let (len, access) = (size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
+    // SAFETY: the mapping is new, of this size and never unmapped.
+    unsafe {
+        let start = mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, file, offset)?;
+        let _ = mm::madvise(start, len, mm::Advice::LinuxDontDump);
+        Ok(&*start.cast())
+    }
+}
+
+fn no_mailbox(error: rustix::io::Errno) -> DeviceError {
+    DeviceError::Failed(format!("cannot make its mailbox: {error}; check `ulimit -a`"))
 }
 
 impl Coprocessor {
     pub fn start(place: Place, heap: &Arena, shared: &Arena) -> Result<Self, DeviceError> {
-        let failed = |error| DeviceError::Failed(format!("cannot make its mailbox: {error}"));
-        let file = memory_file("ferry-mailbox", size_of::<Mailbox>() as u64).map_err(failed)?;
-        let (len, access) = (size_of::<Mailbox>(), ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the mapping is new, of this size and never unmapped; every field is atomic.
-        let mailbox: &Mailbox = unsafe {
-            let start = mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0)
-                .map_err(failed)?;
-            let _ = mm::madvise(start, len, mm::Advice::LinuxDontDump);
-            &*start.cast()
-        };
+        let file = memory_file("ferry-mailbox", mailbox::lane_offset(0)).map_err(no_mailbox)?;
+        // SAFETY: the file starts with a mailbox.
+        let mailbox: &Mailbox = unsafe { map(&file, 0) }.map_err(no_mailbox)?;
         mailbox.version.store(VERSION, Relaxed);
         mailbox.device_number.store(place.number, Relaxed);
         mailbox.device_count.store(place.count, Relaxed);
@@ -68,16 +84,35 @@ impl Coprocessor {
             files.extend(arena.file.as_ref().map(|file| (file.as_fd(), number)));
         }
         let process = Process::start(place.number, &files).map_err(DeviceError::Failed)?;
-        Ok(Self { mailbox, running: Mutex::new((Some(process), 0)), death: OnceLock::new() })
+        let (lanes, served, death) =
+            ([const { OnceLock::new() }; LANES], Mutex::new(0), OnceLock::new());
+        let owner = crate::device::Generation::own();
+        Ok(Self { mailbox, file, lanes, served, process, owner, death })
     }
 
-    /// Has the coprocessor serve a lane, and all below it.
+    /// Has the coprocessor serve a lane, and all below it. A failure shows in the first exchange.
     pub fn open(&self, lane: usize) {
-        let (process, lanes) = &mut *self.running.lock();
-        if process.is_some() && *lanes <= lane as u32 {
-            *lanes = lane as u32 + 1;
-            self.mailbox.orders.set(*lanes);
+        let _ = self.check_alive().and_then(|()| self.lane(lane));
+    }
+
+    fn lane(&self, number: usize) -> Result<&'static Lane, DeviceError> {
+        if let Some(lane) = self.lanes[number].get() {
+            return Ok(lane);
         }
+        let mut served = self.served.lock();
+        if *served <= number as u32 {
+            lengthen(&self.file, mailbox::lane_offset(number + 1)).map_err(no_mailbox)?;
+            *served = number as u32 + 1;
+            self.order(*served);
+        }
+        // SAFETY: the file is long enough by now.
+        let lane = unsafe { map(&self.file, mailbox::lane_offset(number)) }.map_err(no_mailbox)?;
+        Ok(self.lanes[number].get_or_init(|| lane))
+    }
+
+    fn order(&self, orders: u32) {
+        self.mailbox.orders.set(orders);
+        self.mailbox.orders.wake();
     }
 
     /// Sends commands on a lane that the caller holds, and waits for the answer.
@@ -88,8 +123,8 @@ impl Coprocessor {
         words: &[u64],
         due: Due,
     ) -> Result<Reply, DeviceError> {
-        self.death.get().cloned().map_or(Ok(()), Err)?;
-        let lane = &self.mailbox.lanes[lane];
+        self.check_alive()?;
+        let (number, lane) = (lane, self.lane(lane)?);
         let own = crew::core();
         lane.seats.host.set(if due == Due::AtOnce { own } else { mailbox::NO_SEAT });
         let patience = match due {
@@ -100,54 +135,73 @@ impl Coprocessor {
             Due::AtOnce | Due::Soon => Patience { spin: Duration::ZERO, yielding: SOON },
             Due::Later => Patience::NONE,
         };
-        *ticket = lane.post(*ticket, words);
+        let previous = std::mem::replace(ticket, lane.post(*ticket, words));
         if !patience.poll(|| lane.answered().get() == *ticket) {
-            lane.answered().sleep_until(*ticket, WATCH, || self.check_alive())?;
+            let watch =
+                || self.watch(lane, [previous, *ticket]).map(|death| death.seen_from(Some(number)));
+            lane.answered().sleep_until(*ticket, WATCH, || watch().map_or(Ok(()), Err))?;
         }
-        lane.read_answer().map_err(DeviceError::Failed)
+        lane.read_answer().map_err(|text| match self.is_intact() {
+            true => DeviceError::Failed(text),
+            false => self.put_down().seen_from(Some(number)),
+        })
     }
 
-    fn check_alive(&self) -> Result<(), DeviceError> {
-        let (process, _) = &mut *self.running.lock();
-        if let Some(ended) = process.as_ref().and_then(Process::ended) {
-            *process = None;
-            let _ = self.death.set(self.cause_of_death(&ended));
+    /// Looks, now and then, why an answer is taking long.
+    #[cold]
+    fn watch(&self, lane: &Lane, tickets: [u32; 2]) -> Option<&Death> {
+        if let Some(ended) = self.process.ended() {
+            return Some(self.death.get_or_init(|| self.cause_of_death(ended)));
         }
-        self.death.get().cloned().map_or(Ok(()), Err)
+        let is_sound = self.is_intact()
+            && lane.posted().get() == tickets[1]
+            && tickets.contains(&lane.answered().get());
+        // A kernel may have overwritten no more than the count of sleepers.
+        lane.posted().wake();
+        (!is_sound).then(|| self.put_down())
     }
 
-    fn cause_of_death(&self, Ended(status): &Ended) -> DeviceError {
-        let last_words = &self.mailbox.last_words;
-        let (fault, at) =
-            (last_words.signal.load(Relaxed) as i32, last_words.address.load(Relaxed));
-        let address = [libc::SIGSEGV, libc::SIGBUS].contains(&fault).then_some(at);
-        let killer = status.and_then(|status| status.terminating_signal());
-        let reason = last_words.message.get().unwrap_or_else(|| match (fault, address, killer) {
-            (_, Some(address), _) => {
-                format!("a kernel crashed ({}) at address {address:#x}", signal_name(fault))
-            }
-            (1.., ..) => format!("a kernel crashed ({})", signal_name(fault)),
-            (.., Some(killer)) => format!("the coprocessor was killed ({})", signal_name(killer)),
-            _ => match status.and_then(|status| status.exit_status()) {
-                Some(code) => format!("the coprocessor exited with status {code}"),
-                None => "the coprocessor has ended".into(),
-            },
-        });
-        DeviceError::Lost { reason, address }
+    fn is_intact(&self) -> bool {
+        let served = self.served.lock();
+        self.mailbox.version.load(Relaxed) == VERSION && self.mailbox.orders.get() == *served
+    }
+
+    fn put_down(&self) -> &Death {
+        self.death.get_or_init(|| {
+            self.process.finish(Duration::ZERO);
+            Death::of(mailbox::OVERWRITTEN)
+        })
+    }
+
+    /// Costs a few loads while all is well.
+    pub fn check_alive(&self) -> Result<(), DeviceError> {
+        let is_ours = self.owner == crate::device::Generation::own();
+        if is_ours && self.death.get().is_none() && !self.process.is_known_to_have_ended() {
+            return Ok(());
+        }
+        if !is_ours {
+            return Err(DeviceError::Failed("it belongs to this process's parent".into()));
+        }
+        let death = self.death.get_or_init(|| self.cause_of_death(self.process.finish(GRACE)));
+        Err(death.seen_from(None))
+    }
+
+    #[cold]
+    fn cause_of_death(&self, ended: Ended) -> Death {
+        match self.is_intact() {
+            true => Death::read(&self.mailbox.last_words, ended),
+            false => Death::of(mailbox::OVERWRITTEN),
+        }
     }
 
     pub fn shut_down(&self) {
-        if let Some(process) = self.running.lock().0.take() {
-            self.mailbox.orders.set(mailbox::EXIT);
-            process.finish(GRACE);
-            let reason = "it has been shut down, since the program is ending".into();
-            let _ = self.death.set(DeviceError::Lost { reason, address: None });
-        }
+        self.death.get_or_init(|| {
+            let mut served = self.served.lock();
+            *served = mailbox::EXIT;
+            self.order(*served);
+            drop(served);
+            self.process.finish(GRACE);
+            Death::expected("it has been shut down, since the program is ending")
+        });
     }
-}
-
-fn signal_name(signal: i32) -> String {
-    // SAFETY: strsignal returns a string for any number, valid until this thread's next call.
-    let name = unsafe { CStr::from_ptr(libc::strsignal(signal)) };
-    format!("signal {signal}, {}", name.to_string_lossy().to_lowercase())
 }

@@ -9,7 +9,7 @@ mod process;
 mod queue;
 
 use std::ffi::CStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arena::{Arena, Sharing};
 use coprocessor::Coprocessor;
@@ -30,7 +30,7 @@ pub fn adapters(kind: DeviceKind) -> Result<Vec<Box<dyn Adapter>>, DeviceError> 
     let expected = format!("a number from 0 to {MAX_DEVICES}");
     let count = |name| settings::read(name, &expected, in_range);
     let count = count("FERRY_EMU_DEVICES")?.or(count("OFFLOAD_EMUL_NUM")?).unwrap_or(1);
-    let memory = settings::size("FERRY_EMU_MEMORY")?.unwrap_or_else(physical_memory);
+    let memory = Arena::fit(settings::size("FERRY_EMU_MEMORY")?.unwrap_or_else(physical_memory));
     let is_host = kind == DeviceKind::Host;
     let name = if is_host { "Ferry in-process device" } else { "Ferry emulated coprocessor" };
     let adapter = |index| {
@@ -65,16 +65,10 @@ impl Adapter for CpuAdapter {
     }
 
     fn start(&self, place: Place) -> Result<Box<dyn Backend>, DeviceError> {
-        // All devices of a kind share the memory that the host can also use.
-        static HOST_MEMORY: [OnceLock<Result<Arena, DeviceError>>; 2] =
-            [const { OnceLock::new() }; 2];
         let in_process = self.0.kind == DeviceKind::Host;
         let sharing = |across: Sharing| if in_process { Sharing::None } else { across };
         let heap = Arena::new(self.0.memory, sharing(Sharing::ThroughWindow))?;
-        let size = self.0.memory.max(1 << 30);
-        let shared = HOST_MEMORY[usize::from(in_process)]
-            .get_or_init(|| Arena::new(size, sharing(Sharing::SameAddress)));
-        let shared = shared.as_ref().map_err(Clone::clone)?;
+        let shared = Arena::common(self.0.memory.max(1 << 30), sharing(Sharing::SameAddress))?;
         let staged = settings::switch("FERRY_EMU_STAGED")?.unwrap_or(false);
         let (link, window) = if in_process {
             ferry_target_rt::crew::borrow_hosts_threads();
@@ -99,6 +93,7 @@ struct Cpu {
     lanes: [queue::Lane; MAX_QUEUES],
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each device")]
 enum Link {
     InProcess(Executor),
     Coprocessor(Coprocessor),
@@ -147,6 +142,13 @@ impl Backend for Arc<Cpu> {
         work: &mut dyn FnMut(&mut dyn Queue) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         work(&mut self.queue(brief)?)
+    }
+
+    fn check_alive(&self) -> Result<(), DeviceError> {
+        match &self.link {
+            Link::Coprocessor(coprocessor) => coprocessor.check_alive(),
+            Link::InProcess(_) => Ok(()),
+        }
     }
 
     fn shut_down(&self) {

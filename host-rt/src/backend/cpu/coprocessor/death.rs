@@ -1,0 +1,95 @@
+//! Why a coprocessor has ended, and which thread gets to say so.
+
+use std::ffi::CStr;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use ferry_target_rt::mailbox::LastWords;
+use parking_lot::Mutex;
+
+use super::Ended;
+use crate::{DeviceError, postmortem};
+
+/// How long the thread whose region crashed has to report that, before others report the loss.
+const PRECEDENCE: Duration = Duration::from_millis(200);
+
+pub struct Death {
+    error: DeviceError,
+    /// The lane whose request was fatal, if that is known.
+    culprit: Option<usize>,
+    /// The kernel's frames, until a thread has added its own.
+    backtrace: Mutex<Option<String>>,
+}
+
+impl Death {
+    pub fn of(reason: impl Into<String>) -> Self {
+        let error = DeviceError::Lost { reason: reason.into(), address: None };
+        Self { error, culprit: None, backtrace: Mutex::new(Some(String::new())) }
+    }
+
+    /// One that needs no backtrace.
+    pub fn expected(reason: impl Into<String>) -> Self {
+        Self { backtrace: Mutex::new(None), ..Self::of(reason) }
+    }
+
+    pub fn read(words: &LastWords, Ended(status): Ended) -> Self {
+        if let Some(message) = words.message.get() {
+            return Self::expected(message);
+        }
+        let (fault, at) = (words.signal.load(Relaxed) as i32, words.address.load(Relaxed));
+        if fault != 0 {
+            let address = [libc::SIGSEGV, libc::SIGBUS].contains(&fault).then_some(at);
+            let place = address.map(|at| format!(" at address {at:#x}")).unwrap_or_default();
+            let reason = format!("a kernel crashed ({}){place}", signal_name(fault));
+            return Self {
+                error: DeviceError::Lost { reason, address },
+                culprit: (words.lane.load(Relaxed) as usize).checked_sub(1),
+                backtrace: Mutex::new(Some(words.backtrace.get().unwrap_or_default())),
+            };
+        }
+        match status.map_or((None, None), |status| (status.signal(), status.code())) {
+            (Some(libc::SIGKILL), _) => Self::of(format!(
+                "the coprocessor was killed ({}), as also happens when the machine runs out of memory",
+                signal_name(libc::SIGKILL)
+            )),
+            (Some(killer), _) => {
+                Self::of(format!("the coprocessor was killed ({})", signal_name(killer)))
+            }
+            (_, Some(code)) if words.exit.load(Relaxed) == code as u32 + 1 => {
+                postmortem::note_exit(code as u8);
+                Self::expected(format!("a kernel called exit({code})"))
+            }
+            (_, Some(code)) => Self::of(format!("the coprocessor exited with status {code}")),
+            _ => Self::of("the coprocessor has ended"),
+        }
+    }
+
+    /// The error of a thread that uses a lane, or none.
+    pub fn seen_from(&self, lane: Option<usize>) -> DeviceError {
+        let Some(mut frames) = self.backtrace.try_lock() else { return self.after_the_culprit() };
+        if frames.is_some() && self.culprit.is_some() && self.culprit != lane {
+            drop(frames);
+            return self.after_the_culprit();
+        }
+        frames.take().inspect(|frames| postmortem::note_backtrace(frames));
+        self.error.clone()
+    }
+
+    /// An OpenMP program ends with the first error, which should name the region at fault.
+    fn after_the_culprit(&self) -> DeviceError {
+        std::thread::sleep(PRECEDENCE);
+        if self.backtrace.is_locked() {
+            drop(self.backtrace.lock());
+            std::thread::sleep(PRECEDENCE);
+        }
+        self.backtrace.lock().take().inspect(|frames| postmortem::note_backtrace(frames));
+        self.error.clone()
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    // SAFETY: strsignal returns a string for any number, valid until this thread's next call.
+    let name = unsafe { CStr::from_ptr(libc::strsignal(signal)) };
+    format!("signal {signal}, {}", name.to_string_lossy().to_lowercase())
+}

@@ -12,6 +12,7 @@ macro_rules! layouts {
 
 pub mod check;
 pub mod emissary;
+pub mod grid;
 pub mod intel;
 pub mod intel_table;
 pub mod liboffload;

@@ -3,7 +3,7 @@
 //! Addresses are the target's. Names are C strings in memory that both sides reach.
 
 /// Changes with every change to the commands or to a transport's layout.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
@@ -14,6 +14,8 @@ pub enum Command<'a> {
     },
     /// Runs a kernel, and answers with its work in nanoseconds.
     Call(Call<'a>),
+    /// The same for a grid kernel.
+    Grid(GridCall<'a>),
     /// Opens a library that a later image needs.
     Preload {
         path: u64,
@@ -59,6 +61,17 @@ pub struct Call<'a> {
     pub args: &'a [u64],
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GridCall<'a> {
+    pub entry: u64,
+    /// The kernel is too short to be worth waking other threads for.
+    pub solo: bool,
+    pub groups: [u32; 3],
+    pub size: [u32; 3],
+    pub shared_bytes: u32,
+    pub args: &'a [u64],
+}
+
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct CallFlags: u8 {
@@ -82,7 +95,8 @@ const PRELOAD: u8 = 3;
 const LOAD: u8 = 4;
 const UNLOAD: u8 = 5;
 const FIND: u8 = 6;
-const CONSTRUCT: u8 = 20;
+const GRID: u8 = 7;
+const CONSTRUCT: u8 = 8;
 
 impl<'a> Command<'a> {
     /// Appends a header (opcode, flags and operand count) and the operands.
@@ -99,6 +113,10 @@ impl<'a> Command<'a> {
                 let size = u64::from(call.teams) | u64::from(call.threads) << 32;
                 let fixed = [call.image, call.entry, call.trip_count, size];
                 put(CALL, call.flags.bits(), &fixed, call.args);
+            }
+            Self::Grid(GridCall { entry, solo, groups, size, shared_bytes, args }) => {
+                let [x, y, z] = [0, 1, 2].map(|d| u64::from(groups[d]) | u64::from(size[d]) << 32);
+                put(GRID, solo.into(), &[entry, x, y, z, shared_bytes.into()], args);
             }
             Self::Preload { path } => put(PRELOAD, 0, &[path], &[]),
             Self::Load { bytes, len, unused } => put(LOAD, 0, &[bytes, len, unused], &[]),
@@ -121,6 +139,14 @@ impl<'a> Command<'a> {
                 trip_count,
                 teams: size as u32,
                 threads: (size >> 32) as u32,
+                args,
+            }),
+            (GRID, &[entry, x, y, z, shared_bytes, ref args @ ..]) => Self::Grid(GridCall {
+                entry,
+                solo: (header >> 8) as u8 != 0,
+                groups: [x, y, z].map(|both| both as u32),
+                size: [x, y, z].map(|both| (both >> 32) as u32),
+                shared_bytes: shared_bytes as u32,
                 args,
             }),
             (PRELOAD, &[path]) => Self::Preload { path },

@@ -6,7 +6,7 @@ use ferry_abi::protocol::{Call, CallFlags, Command, Reply, Table};
 use ferry_abi::transfer::Move;
 
 use crate::image::{Hints, LoadedImage, Setup};
-use crate::{copy, intel};
+use crate::{copy, grid, intel};
 
 /// One CPU device.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,11 @@ impl Executor {
                     None
                 }
                 Command::Call(call) => Some(run(&call).inspect(|_| crate::calls::kernel_ended())?),
+                Command::Grid(call) => {
+                    let report = grid::run(&call);
+                    crate::calls::kernel_ended();
+                    Some(report)
+                }
                 Command::Preload { path } => {
                     // If this fails, loading the image does too, and says why.
                     libc::dlopen(path as *const c_char, libc::RTLD_LAZY | libc::RTLD_GLOBAL);

@@ -8,6 +8,7 @@ mod coprocessor;
 pub mod copy;
 pub mod crew;
 mod executor;
+mod grid;
 pub mod image;
 pub mod intel;
 pub mod mailbox;

@@ -13,13 +13,14 @@ use std::sync::Arc;
 
 use arena::{Arena, Sharing};
 use coprocessor::Coprocessor;
+use ferry_abi::grid;
 use ferry_abi::protocol::Table;
 use ferry_target_rt::Executor;
 pub use process::{set_coprocessor_environment, set_coprocessor_program};
 pub use queue::on_coprocessor_thread;
 
 use super::{
-    Adapter, Backend, DeviceInfo, Kernel, MAX_QUEUES, Module, Place, Queue, Space, Window,
+    Adapter, Backend, DeviceInfo, Kernel, MAX_QUEUES, Module, Place, Properties, Queue, Space, Window,
 };
 use crate::{DeviceAddr, DeviceError, DeviceKind, Image, Target, settings};
 
@@ -58,6 +59,20 @@ struct CpuAdapter(DeviceInfo);
 impl Adapter for CpuAdapter {
     fn info(&self) -> &DeviceInfo {
         &self.0
+    }
+
+    fn properties(&self) -> Result<Properties, DeviceError> {
+        Ok(Properties {
+            vendor: "Ferry".into(),
+            driver_version: env!("CARGO_PKG_VERSION").into(),
+            compute_units: ferry_target_rt::crew::cores() as u32,
+            lanes: 1,
+            max_group_items: grid::MAX_GROUP_ITEMS,
+            max_group_size: grid::MAX_GROUP_SIZE,
+            max_groups: grid::MAX_GROUPS,
+            max_shared_bytes: grid::MAX_SHARED_BYTES,
+            ..Properties::default()
+        })
     }
 
     fn accepts(&self, image: &Image) -> bool {

@@ -7,7 +7,7 @@ use ferry_abi::protocol::Command;
 
 use super::pace::Pace;
 use super::{Cpu, Link, libraries};
-use crate::backend::{Kernel, Module, QUEUE_STAGING, Queue, Shape, Space};
+use crate::backend::{Kernel, KernelLimits, Module, QUEUE_STAGING, Queue, Shape, Space};
 use crate::{DeviceAddr, DeviceError, Image};
 
 pub struct CpuModule {
@@ -116,5 +116,11 @@ impl Drop for CpuModule {
 impl Kernel for CpuKernel {
     fn is_brief(&self, shape: &Shape) -> bool {
         self.pace.is_short(shape.trip_count) && !self.pace.needs_team()
+    }
+
+    fn limits(&self, _: u32) -> Result<KernelLimits, DeviceError> {
+        // Any size that fills a few vectors is as good; this one suits GPUs too.
+        let (max_group_items, best_group_items) = (ferry_abi::grid::MAX_GROUP_ITEMS, 256);
+        Ok(KernelLimits { max_group_items, best_group_items, ..KernelLimits::default() })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ferry_abi::protocol::{Call, CallFlags, Command, Reply};
+use ferry_abi::protocol::{Call, CallFlags, Command, GridCall, Reply};
 use ferry_abi::transfer::Move;
 use ferry_target_rt::crew;
 use ferry_target_rt::mailbox::{LANE_WORDS, LANES};
@@ -18,7 +18,7 @@ use super::module::CpuKernel;
 use super::pace::Pace;
 use super::{Cpu, Link};
 use crate::DeviceError;
-use crate::backend::{Convention, Launch, MAX_QUEUES, QUEUE_STAGING, Queue, Space};
+use crate::backend::{Convention, Launch, MAX_QUEUES, QUEUE_STAGING, Queue, Shape, Space};
 
 const _: () = assert!(MAX_QUEUES <= LANES);
 
@@ -104,6 +104,21 @@ impl CpuQueue<'_> {
         command.encode(&mut self.state.words);
     }
 
+    fn push_call(&mut self, kernel: &CpuKernel, launch: &Launch<'_>, solo: bool, args: &[u64]) {
+        let Shape { teams, threads: [threads, ..], trip_count, .. } = launch.shape;
+        let mut flags = CallFlags::empty();
+        flags.set(CallFlags::TEAMS, teams.is_some());
+        flags.set(CallFlags::SOLO, solo);
+        let image = if launch.convention == Convention::Table { 0 } else { kernel.image };
+        let LaneState { words, args: all_args, .. } = &mut *self.state;
+        all_args.clear();
+        // CPU kernels have no launch environment, which all ones stands for.
+        all_args.extend((launch.convention == Convention::LaunchEnvironment).then_some(u64::MAX));
+        all_args.extend_from_slice(args);
+        let (entry, teams, args) = (kernel.entry, teams.map_or(0, |teams| teams[0]), &all_args[..]);
+        Command::Call(Call { image, entry, flags, trip_count, teams, threads, args }).encode(words);
+    }
+
     pub fn deliver(&mut self) -> Result<Reply, DeviceError> {
         let LaneState { ticket, words, .. } = &mut *self.state;
         let reply = match &self.device.link {
@@ -139,23 +154,18 @@ impl Queue for CpuQueue<'_> {
             (launch.kernel as &dyn Any).downcast_ref().expect("a CPU device's kernel");
         let (trip_count, teams) = (launch.shape.trip_count, launch.shape.teams);
         let solo = kernel.pace.is_short(trip_count);
-        let mut flags = CallFlags::empty();
-        flags.set(CallFlags::TEAMS, teams.is_some());
-        flags.set(CallFlags::SOLO, solo);
-        let image = if launch.convention == Convention::Table { 0 } else { kernel.image };
-        let (teams, threads) = (teams.map_or(0, |teams| teams[0]), launch.shape.threads[0]);
-        let LaneState { words, args: all_args, .. } = &mut *self.state;
-        all_args.clear();
-        // CPU kernels have no launch environment, which all ones stands for.
-        all_args.extend((launch.convention == Convention::LaunchEnvironment).then_some(u64::MAX));
-        all_args.extend_from_slice(args);
-        let (entry, args) = (kernel.entry, all_args.as_slice());
-        Command::Call(Call { image, entry, flags, trip_count, teams, threads, args }).encode(words);
+        if let Convention::Grid { .. } = launch.convention {
+            let (entry, groups) = (kernel.entry, teams.unwrap_or([1; 3]));
+            let Shape { threads: size, shared_bytes, .. } = launch.shape;
+            self.push(Command::Grid(GridCall { entry, solo, groups, size, shared_bytes, args }));
+        } else {
+            self.push_call(kernel, launch, solo, args);
+        }
         if kernel.pace.expected(trip_count) > SOON * crew::cores() as u32 {
             self.due = Due::Later;
         }
         self.running =
-            Some((&raw const kernel.pace, trip_count, solo && flags.contains(CallFlags::TEAMS)));
+            Some((&raw const kernel.pace, trip_count, solo && teams.is_some()));
         Ok(())
     }
 

@@ -237,12 +237,14 @@ pub struct Dispatch {
     whole: Loop,
     schedule: Schedule,
     round: u64,
+    /// Whether `whole` ends with the last iteration of all teams.
+    holds_last: bool,
     /// What [`Team::claimed`](super::sync::Team::claimed) is when this loop starts.
     claimed_before: u64,
 }
 
 impl Dispatch {
-    fn start(context: &Context, whole: Loop, schedule: Schedule) {
+    fn start(context: &Context, whole: Loop, holds_last: bool, schedule: Schedule) {
         if schedule != Schedule::Blocks {
             context.scope.get().launch.wants_balance.raise();
         }
@@ -251,7 +253,7 @@ impl Dispatch {
             Schedule::Blocks | Schedule::Cyclic(_) => previous.claimed_before,
             _ => previous.claimed_before + previous.whole.trips,
         };
-        context.dispatch.set(Self { whole, schedule, round: 0, claimed_before });
+        context.dispatch.set(Self { whole, schedule, round: 0, holds_last, claimed_before });
     }
 
     fn next(&mut self, context: &Context) -> Range<u64> {
@@ -286,7 +288,8 @@ extern "C" fn dispatch_init<T: Index>(
     step: T::Step,
     chunk: T::Step,
 ) {
-    current(|context| Dispatch::start(context, Loop::new(lower, upper, step), decode(kind, chunk)));
+    let whole = Loop::new(lower, upper, step);
+    current(|context| Dispatch::start(context, whole, true, decode(kind, chunk)));
 }
 
 extern "C" fn dist_dispatch_init<T: Index>(
@@ -302,7 +305,7 @@ extern "C" fn dist_dispatch_init<T: Index>(
     current(|context| {
         let (part, holds_last) = Loop::new(lower, upper, step).of_team(context);
         set_flag(is_last, holds_last);
-        Dispatch::start(context, part, decode(kind, chunk));
+        Dispatch::start(context, part, holds_last, decode(kind, chunk));
     });
 }
 
@@ -321,7 +324,7 @@ extern "C" fn dispatch_next<T: Index>(
         if trips.is_empty() {
             return 0;
         }
-        set_flag(is_last, dispatch.whole.ends_with(&trips));
+        set_flag(is_last, dispatch.holds_last && dispatch.whole.ends_with(&trips));
         (*lower, *upper) = dispatch.whole.bounds(trips);
         if let Some(step) = step {
             *step = Index::narrow(dispatch.whole.step as u64);

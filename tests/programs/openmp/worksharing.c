@@ -78,7 +78,20 @@ static void loops_without_barriers(int trips) {
   }
 }
 
+// The first team ends after the one that has the last iteration.
+static void slow_first_team(void) {
+  long last = -1;
+#pragma omp target teams distribute parallel for num_teams(2) schedule(dynamic) map(hits, last) lastprivate(last)
+  for (int i = 0; i < 4; i++) {
+    for (double start = omp_get_wtime(); i == 0 && omp_get_wtime() < start + 0.02;) {}
+    hits[i]++;
+    last = i;
+  }
+  check("a slow first team", 4, last);
+}
+
 int main(void) {
+  slow_first_team();
   const int trips[] = {0, 1, 2, 3, 16, 17, MOST};
   for (int i = 0; i < 7; i++) {
     all_schedules(trips[i]);

@@ -19,6 +19,9 @@ pub const START_TO_END: &str = "start_to_end";
 /// No peer has this interface.
 const INTEL: &str = "intel.c";
 
+/// Its peer is PoCL.
+const BUFFERS: &str = "buffers.c";
+
 pub const GROUPS: &[Group] = &[
     Group { title: "overheads", unit: "µs", programs: &[("overheads.c", OVERHEADS)], pairs: &[] },
     Group {
@@ -58,6 +61,24 @@ pub const GROUPS: &[Group] = &[
         unit: "µs",
         programs: &[("fortran.f90", &["scalar_result", "explicit_20", "allocatable_20"])],
         pairs: &[("allocatable_20", "explicit_20")],
+    },
+    Group {
+        title: "small buffer operations",
+        unit: "µs",
+        programs: &[
+            (BUFFERS, &["write_64", "read_4K", "copy_4K", "fill_4K", "rect_4K", "map_4K"]),
+            (BUFFERS, &["add_1K", "mirror_1K", "waited_write_64", "waited_add_1K"]),
+        ],
+        pairs: &[],
+    },
+    Group {
+        title: "large buffer operations",
+        unit: "µs",
+        programs: &[
+            (BUFFERS, &["copy_1M", "fill_1M", "rect_1M", "add_1M", "mirror_1M"]),
+            (BUFFERS, &["write_64M", "read_64M", "copy_64M", "fill_64M", "rect_64M", "add_64M"]),
+        ],
+        pairs: &[],
     },
     Group {
         title: "intel regions",
@@ -125,8 +146,12 @@ impl Case {
         self.source.ends_with(INTEL)
     }
 
+    pub fn is_of_buffers(&self) -> bool {
+        self.source.ends_with(BUFFERS)
+    }
+
     pub fn suits(&self, compiler: Compiler) -> bool {
-        if self.is_intel() {
+        if self.is_intel() || self.is_of_buffers() {
             return compiler == Compiler::CLANG_22;
         }
         // `icx -fiopenmp` passes no descriptor for a strided update, so no runtime can do one.

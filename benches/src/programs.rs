@@ -24,7 +24,11 @@ pub fn build(cases: &[Case], compiler: Compiler, folder: &Path) -> Result {
             run(cc.arg(&case.source).arg("-o").arg(folder.join(case.program())))?.succeeded()?;
             continue;
         }
-        save(compiler.build(&case.source)?.flags(["-O2", "-lm"]), case.program())?;
+        let build = match case.is_of_buffers() {
+            true => Build::new("cc", &case.source).on_api(Ferry::built()?).flags(["-lOpenCL"]),
+            false => compiler.build(&case.source)?,
+        };
+        save(build.flags(["-O2", "-lm"]), case.program())?;
     }
     if compiler == Compiler::FLANG_22 {
         let calls = Build::new("cc", &repository("benches/flang_calls.c"));

@@ -5,6 +5,7 @@ mod buffers;
 mod calls;
 mod check;
 mod flang;
+mod handles;
 mod intel;
 mod liboffload;
 mod openmp;

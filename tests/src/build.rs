@@ -33,6 +33,14 @@ impl Build {
         build
     }
 
+    /// Adds what a program needs to use Ferry's own C interfaces.
+    pub fn on_api(self, ferry: &Ferry) -> Self {
+        let (include, lib) = (repository("include"), ferry.lib());
+        let (include, lib) = (include.display(), lib.display());
+        self.flags([format!("-I{include}"), format!("-L{lib}"), format!("-Wl,-rpath,{lib}")])
+            .flags(["-lferry-api"])
+    }
+
     pub fn flags(mut self, flags: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         self.args.extend(flags.into_iter().map(|flag| flag.as_ref().into()));
         self

@@ -14,6 +14,8 @@ pub enum Direction {
     Upload,
     Download,
     Within,
+    /// Neither end is.
+    Outside,
 }
 
 /// No operation is empty, and its ranges have been checked.

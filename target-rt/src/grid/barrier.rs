@@ -40,11 +40,14 @@ impl Followers {
                 part: leave,
                 ..*span
             };
-            Coroutine::with_stack(stacks.get(item as usize), move |yielder: &Yielder<(), ()>, ()| {
-                span.runtime = std::ptr::from_ref(yielder).cast_mut().cast();
-                // SAFETY: this is one item of the leader's call, which outlasts it.
-                unsafe { entry(arguments, &span) }
-            })
+            Coroutine::with_stack(
+                stacks.get(item as usize),
+                move |yielder: &Yielder<(), ()>, ()| {
+                    span.runtime = std::ptr::from_ref(yielder).cast_mut().cast();
+                    // SAFETY: this is one item of the leader's call, which outlasts it.
+                    unsafe { entry(arguments, &span) }
+                },
+            )
         }));
     }
 

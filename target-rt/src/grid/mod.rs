@@ -18,7 +18,9 @@ use crate::crew;
 const PIECES_PER_CORE: u64 = 4;
 
 #[repr(align(128))]
-struct SharedMemory(#[expect(dead_code, reason = "kernels use it")] [u8; MAX_SHARED_BYTES as usize]);
+struct SharedMemory(
+    #[expect(dead_code, reason = "kernels use it")] [u8; MAX_SHARED_BYTES as usize],
+);
 
 /// # Safety
 /// The entry is a grid kernel, the arguments are its own, and the grid is within the limits.

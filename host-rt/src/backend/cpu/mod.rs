@@ -20,7 +20,8 @@ pub use process::{set_coprocessor_environment, set_coprocessor_program};
 pub use queue::on_coprocessor_thread;
 
 use super::{
-    Adapter, Backend, DeviceInfo, Kernel, MAX_QUEUES, Module, Place, Properties, Queue, Space, Window,
+    Adapter, Backend, DeviceInfo, Kernel, MAX_QUEUES, Module, Place, Properties, Queue, Space,
+    Window,
 };
 use crate::{DeviceAddr, DeviceError, DeviceKind, Image, Target, settings};
 

@@ -164,8 +164,7 @@ impl Queue for CpuQueue<'_> {
         if kernel.pace.expected(trip_count) > SOON * crew::cores() as u32 {
             self.due = Due::Later;
         }
-        self.running =
-            Some((&raw const kernel.pace, trip_count, solo && teams.is_some()));
+        self.running = Some((&raw const kernel.pace, trip_count, solo && teams.is_some()));
         Ok(())
     }
 

@@ -43,6 +43,14 @@ impl Rect {
         self.plane.len * self.plane.rows * self.slices
     }
 
+    /// Each row of each plane, as a rectangle of its own.
+    pub fn runs(self) -> impl Iterator<Item = Self> {
+        self.planes().flat_map(|Move { dst, src, len, rows, dst_pitch, src_pitch }| {
+            (0..rows)
+                .map(move |row| Self::contiguous(dst + row * dst_pitch, src + row * src_pitch, len))
+        })
+    }
+
     pub fn planes(self) -> impl Iterator<Item = Move> {
         (0..self.slices).map(move |slice| Move {
             dst: self.plane.dst + slice * self.dst_slice_pitch,

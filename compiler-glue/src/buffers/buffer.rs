@@ -9,7 +9,7 @@ use ferry_host_rt::direct::{self, Global, Queue, Space, View};
 use parking_lot::Mutex;
 
 use super::devices::device;
-use super::maps::Map;
+use super::maps::Maps;
 use super::status::{Kind, Out, Result, Status, give, invalid, list};
 use crate::handles::Handle;
 
@@ -29,7 +29,7 @@ pub enum Memory {
 pub struct Whole {
     memory: Memory,
     flags: c_uint,
-    pub maps: Mutex<Vec<Map>>,
+    pub maps: Mutex<Maps>,
 }
 
 pub struct Buffer {

@@ -18,6 +18,13 @@ pub enum Direction {
     Outside,
 }
 
+impl Direction {
+    /// Whether the destination, and whether the source, is the device's.
+    pub fn ends(self) -> [bool; 2] {
+        [Self::Upload, Self::Download].map(|this| self == this || self == Self::Within)
+    }
+}
+
 /// No operation is empty, and its ranges have been checked.
 #[derive(Clone, Copy)]
 pub enum Operation<'a> {

@@ -64,6 +64,12 @@ impl Rows {
         Self { len, rows: 1, dst_pitch: len, src_pitch: len }
     }
 
+    pub(crate) fn of(one: &Move) -> Self {
+        let [len, rows, dst_pitch, src_pitch] =
+            [one.len, one.rows, one.dst_pitch, one.src_pitch].map(|count| count as usize);
+        Self { len, rows, dst_pitch, src_pitch }
+    }
+
     fn upload(&self, dst: DeviceAddr, src: HostAddr) -> Transfer {
         let (rows, host_pitch, device_pitch) = (self.rows, self.src_pitch, self.dst_pitch);
         Transfer { rows, host_pitch, device_pitch, ..Transfer::contiguous(src, dst, self.len) }
@@ -299,6 +305,11 @@ impl Device {
     /// Whether kernels can use this host range where it is.
     pub fn reaches(&self, host: HostAddr, len: usize) -> bool {
         self.info().shares_host_memory || self.allocations.reaches(host, len).is_some()
+    }
+
+    /// The space of the allocation from [`Self::alloc`] that holds an address.
+    pub(crate) fn space_of(&self, addr: DeviceAddr) -> Option<Space> {
+        self.allocations.holding(addr).map(|(_, record)| record.space)
     }
 
     /// The device address that a host address is mapped to.

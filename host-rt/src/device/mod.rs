@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicUsize;
 
 pub use construct::Construct;
 pub(crate) use fork::Generation;
+pub(crate) use memory::observe_copy;
 pub use memory::{Location, Rows, copy, fill};
 use parking_lot::{Condvar, Mutex};
 pub use programs::Region;

@@ -90,8 +90,9 @@ impl Queue {
 
     fn start_launch(&self, kernel: &Kernel, grid: Grid, words: &Words) -> Result {
         self.require_own("the kernel", kernel.device())?;
+        let launch = Operation::Launch(kernel.on(grid)?, words);
         // SAFETY: the kernel is this device's and is held. Loading it promised the rest.
-        unsafe { self.submit(&Operation::Launch(kernel.on(grid)?, words)) }?;
+        unsafe { self.submit_named(&launch, Some(kernel.name())) }?;
         self.hold([Some(kernel.users())]);
         Ok(())
     }

@@ -69,6 +69,8 @@ impl Queue {
             return Err(Error::Invalid("an empty range cannot be mapped".into()));
         }
         let seen = match view.device() {
+            // Observers see only copies.
+            Some(_) if crate::observe::is_on() => None,
             Some(device) => device.backend()?.window().and_then(|it| it.reach(view.addr, 1)),
             None => Some(view.addr),
         };

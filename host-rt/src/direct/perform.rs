@@ -5,8 +5,8 @@ use ferry_target_rt::copy::carry_out;
 use smallvec::SmallVec;
 
 use super::transfers::location;
-use crate::backend::{Direction, Operation, Window};
-use crate::{Device, Error, HostAddr, Rows};
+use crate::backend::{Direction, Launch, Operation, Space, Window};
+use crate::{Device, DeviceAddr, Error, Rows};
 
 /// A fill is copies of this much of its pattern, which stays in the nearest cache.
 const TILE: usize = 16 << 10;
@@ -21,7 +21,7 @@ pub struct Performer {
 
 impl Performer {
     /// # Safety
-    /// As for [`Stream::submit`](crate::backend::Stream::submit). It is not a launch.
+    /// As for [`Stream::submit`](crate::backend::Stream::submit).
     pub unsafe fn perform(&self, operation: &Operation<'_>) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -29,20 +29,47 @@ impl Performer {
                 Operation::Copy(rect, direction) => self.copy(rect, direction),
                 Operation::Fill(rect, pattern) => self.fill(rect, pattern),
                 Operation::CopyUpTo { dst, src, len, size, skip } => {
-                    let mut filled = 0_u64;
-                    let read = Rect::contiguous(&raw mut filled as u64, size.0, 8);
-                    self.copy(read, Direction::Download)?;
-                    let len = filled.saturating_sub(skip).min(len);
+                    let len = self.filled(size, skip, len)?;
                     self.copy(Rect::contiguous(dst.0, src.0, len), Direction::Within)
                 }
-                Operation::Launch(..) => unreachable!("the feeder launches"),
+                Operation::Launch(launch, args) => self.launch([(launch, args)].into_iter(), false),
             }
         }
     }
 
+    /// Runs kernels with one wait for all.
+    ///
+    /// # Safety
+    /// As for [`Self::perform`].
+    pub unsafe fn launch<'a>(
+        &self,
+        mut launches: impl Iterator<Item = (Launch<'a>, &'a [u64])>,
+        are_brief: bool,
+    ) -> Result<(), Error> {
+        let outcome = self.device.backend()?.with_queue(are_brief, &mut |queue| {
+            // SAFETY: the caller's promise.
+            launches.try_for_each(|(launch, args)| unsafe { queue.launch(&launch, args) })?;
+            queue.wait()
+        });
+        outcome.map_err(|error| self.device.failure(error))
+    }
+
+    /// How much a [`Operation::CopyUpTo`] copies.
+    ///
+    /// # Safety
+    /// `size` is a live `u64` of the device's.
+    pub unsafe fn filled(&self, size: DeviceAddr, skip: u64, len: u64) -> Result<u64, Error> {
+        let mut filled = 0_u64;
+        let read = Rect::contiguous(&raw mut filled as u64, size.0, 8);
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(read, Direction::Download) }?;
+        Ok(filled.saturating_sub(skip).min(len))
+    }
+
     /// Where the host sees an address of the device. One allocation is in view whole or not at all.
     fn reach(&self, addr: u64) -> Option<u64> {
-        let is_shared = || self.device.reaches(HostAddr(addr as usize), 1).then_some(addr);
+        let space = || self.device.space_of(DeviceAddr(addr));
+        let is_shared = || space().is_some_and(|space| space != Space::Device).then_some(addr);
         self.window.and_then(|window| window.reach(addr, 1)).or_else(is_shared)
     }
 
@@ -51,9 +78,9 @@ impl Performer {
             let seen = if is_inside { self.reach(*addr) } else { Some(*addr) };
             seen.map(|seen| *addr = seen).is_none().then_some(self.device)
         };
-        let is = |this| direction == this || direction == Direction::Within;
-        let dst = out_of_reach(&mut rect.plane.dst, is(Direction::Upload));
-        let src = out_of_reach(&mut rect.plane.src, is(Direction::Download));
+        let [to_inside, from_inside] = direction.ends();
+        let dst = out_of_reach(&mut rect.plane.dst, to_inside);
+        let src = out_of_reach(&mut rect.plane.src, from_inside);
         // SAFETY: the caller's promise.
         unsafe { copy_planes(dst, src, rect) }
     }
@@ -114,10 +141,7 @@ pub unsafe fn copy_planes(
                 }
             }
             _ => planes.try_for_each(|one| {
-                let [len, rows, dst_pitch, src_pitch] =
-                    [one.len, one.rows, one.dst_pitch, one.src_pitch].map(|n| n as usize);
-                let shape = Rows { len, rows, dst_pitch, src_pitch };
-                crate::copy(location(dst, one.dst), location(src, one.src), shape)
+                crate::copy(location(dst, one.dst), location(src, one.src), Rows::of(&one))
             })?,
         }
     }

@@ -1,15 +1,18 @@
 //! Queues and events.
 
 use std::cell::Cell;
+use std::ffi::CStr;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::View;
 use super::error::{Error, Result};
 use super::feeder::Feeder;
 use super::in_use::{self, Users};
 use crate::backend::{Mark, Operation, Stream};
-use crate::{Device, DeviceError, output};
+use crate::{Device, DeviceError, observe, output};
 
 /// Runs operations in order while the caller goes on. Any thread may use it. Dropping it neither
 /// waits nor cancels.
@@ -18,17 +21,26 @@ use crate::{Device, DeviceError, output};
 pub struct Queue {
     device: &'static Device,
     stream: Arc<dyn Stream>,
+    /// The same stream, and the queue's number for observers.
+    observed: Option<(Arc<Feeder>, u32)>,
 }
 
 thread_local!(static IS_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) });
 
 impl Queue {
     pub fn new(device: &'static Device) -> Result<Self> {
-        let stream = match device.backend()?.stream().map_err(|error| device.failure(error))? {
-            Some(own) => own.into(),
-            None => Arc::new(Feeder::new(device)?) as _,
-        };
-        Ok(Self { device, stream })
+        static OBSERVED_QUEUES: AtomicU32 = AtomicU32::new(0);
+        observe::read_settings()?;
+        // Observers need to see each operation end, which a driver's stream does not show.
+        if !observe::is_on()
+            && let Some(own) = explain(device, device.backend()?.stream())?
+        {
+            return Ok(Self { device, stream: own.into(), observed: None });
+        }
+        let feeder = Arc::new(Feeder::new(device)?);
+        let observed =
+            observe::is_on().then(|| (feeder.clone(), OBSERVED_QUEUES.fetch_add(1, Relaxed)));
+        Ok(Self { device, stream: feeder, observed })
     }
 
     pub fn device(&self) -> &'static Device {
@@ -89,11 +101,27 @@ impl Queue {
     /// # Safety
     /// As for [`Stream::submit`].
     pub unsafe fn submit(&self, operation: &Operation<'_>) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe { self.submit_named(operation, None) }
+    }
+
+    /// Like [`Self::submit`], with the kernel's name for observers.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline]
+    pub unsafe fn submit_named(&self, operation: &Operation<'_>, name: Option<&CStr>) -> Result {
         if let Operation::Launch(..) = operation {
             output::flush_host();
         }
         // SAFETY: the caller's promise.
-        explain(self.device, unsafe { self.stream.submit(operation) })
+        let outcome = unsafe {
+            match &self.observed {
+                None => self.stream.submit(operation),
+                Some((feeder, number)) => feeder.submit_observed(operation, name, *number),
+            }
+        };
+        explain(self.device, outcome)
     }
 
     /// Keeps a view's memory for all that has been queued, which may reach it through a pointer.

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::arguments::Form;
 use super::error::Result;
 use super::{Argument, Grid, Kernel};
+use crate::observe::{Kind, Origin};
 use crate::{Construct, HostAddr, Item, MapFlags, Transfers};
 
 /// Takes the kernel's arguments in order. The slices travel in one batch with the launch, which
@@ -82,7 +83,9 @@ impl<'a> Region<'a> {
             }
         };
         let mut construct = Construct::new(&mut self.items, Some(launch));
+        let origin = Origin { kernel: Some(kernel.name()), ..Origin::of(Kind::Region) };
         construct.amend = Some(&amend);
+        construct.origin = Some(&origin);
         // SAFETY: the slices are borrowed, and `pack` has checked the arguments.
         Ok(unsafe { device.run(&mut construct) }?)
     }

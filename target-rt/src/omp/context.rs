@@ -1,6 +1,7 @@
 //! What a thread knows about the construct it is in.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, UnsafeCell};
+use std::mem::MaybeUninit;
 use std::ptr::null;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -141,13 +142,18 @@ pub struct Context<'a> {
 }
 
 /// The context of a region whose start and end are separate calls, with the one it interrupts.
-type Detached = (Box<Context<'static>>, *const Context<'static>);
+#[repr(C)]
+struct Detached(Context<'static>, *const Context<'static>);
+
+/// How many of them nest before one is allocated.
+const SLOTS: usize = 4;
 
 thread_local! {
     static CURRENT: Cell<*const Context<'static>> = const { Cell::new(null()) };
-    /// Those in use, and boxes to use again.
-    #[allow(clippy::vec_box, reason = "`CURRENT` points into the boxes")]
-    static DETACHED: RefCell<(Vec<Detached>, Vec<Box<Context<'static>>>)> = RefCell::default();
+    /// None of these has a destructor, since registering one takes the loader's lock.
+    static DETACHED: UnsafeCell<[MaybeUninit<Detached>; SLOTS]> =
+        const { UnsafeCell::new([const { MaybeUninit::uninit() }; SLOTS]) };
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
     /// For code that runs outside a launch, such as constructors.
     static OUTSIDE: Context<'static> = {
         const NONE: Hints = Hints { trip_count: 0, teams: 0, threads: 0, has_teams: false, solo: false };
@@ -221,28 +227,26 @@ impl<'a> Context<'a> {
     pub unsafe fn enter_until_left(self) {
         // SAFETY: what it refers to outlives the current context, and so its use.
         let context = unsafe { std::mem::transmute::<Self, Context<'static>>(self) };
-        // Thread-locals are gone in exit handlers. The enclosing context then has to do.
-        let _ = DETACHED.try_with(|detached| {
-            let (in_use, spare) = &mut *detached.borrow_mut();
-            let boxed = match spare.pop() {
-                Some(mut boxed) => {
-                    *boxed = context;
-                    boxed
-                }
-                None => Box::new(context),
-            };
-            let (boxed, _) = in_use.push_mut((boxed, CURRENT.get()));
-            CURRENT.set(&raw const **boxed);
-        });
+        let (detached, depth) = (Detached(context, CURRENT.get()), DEPTH.replace(DEPTH.get() + 1));
+        let place: *const Detached = match depth {
+            // SAFETY: the slot is this thread's, and no context that is in use has its depth.
+            ..SLOTS => unsafe { (*DETACHED.with(UnsafeCell::get))[depth].write(detached) },
+            _ => Box::into_raw(Box::new(detached)),
+        };
+        CURRENT.set(place.cast());
     }
 }
 
-pub fn leave() {
-    let _ = DETACHED.try_with(|detached| {
-        let (in_use, spare) = &mut *detached.borrow_mut();
-        if let Some((boxed, outer)) = in_use.pop() {
-            CURRENT.set(outer);
-            spare.push(boxed);
+/// # Safety
+/// The current context came from [`Context::enter_until_left`].
+pub unsafe fn leave() {
+    let detached = CURRENT.get().cast::<Detached>();
+    DEPTH.set(DEPTH.get() - 1);
+    // SAFETY: the caller's promise; at this depth it was boxed.
+    unsafe {
+        CURRENT.set((*detached).1);
+        if DEPTH.get() >= SLOTS {
+            drop(Box::from_raw(detached.cast_mut()));
         }
-    });
+    }
 }

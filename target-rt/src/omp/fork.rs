@@ -139,6 +139,7 @@ unsafe extern "C" fn serialized_parallel() {
     });
 }
 
-extern "C" fn end_serialized_parallel() {
-    context::leave();
+unsafe extern "C" fn end_serialized_parallel() {
+    // SAFETY: the compiler pairs it with `serialized_parallel`.
+    unsafe { context::leave() };
 }

@@ -57,12 +57,28 @@ static ferry_layout some_layout(const size_t region[3]) {
 }
 
 static int agree(int our_status, int their_status) {
-  if (our_status == their_status) return our_status;
+  // OpenCL leaves open which fault a copy with two of them is refused for.
+  if (our_status == their_status || (our_status == FERRY_INVALID_VALUE && their_status == FERRY_COPY_OVERLAP))
+    return our_status;
   fprintf(stderr, "%s: Ferry gives %d (%s), PoCL %d\n", described, our_status, ferry_last_error(), their_status);
   exit(1);
 }
 #define DESCRIBE(...) snprintf(described, sizeof described, __VA_ARGS__)
 #define NO_EVENTS 0, NULL, NULL
+
+static size_t start_of_row(const ferry_layout *layout, const size_t region[3], size_t index) {
+  size_t row = layout->row_pitch ? layout->row_pitch : region[0];
+  size_t slice = layout->slice_pitch ? layout->slice_pitch : row * region[1];
+  return (layout->origin[2] + index / region[1]) * slice + (layout->origin[1] + index % region[1]) * row +
+         layout->origin[0];
+}
+
+static int share_a_byte(const ferry_layout *a, const ferry_layout *b, const size_t region[3]) {
+  for (size_t i = 0; i < region[1] * region[2]; i++)
+    for (size_t j = 0; j < region[1] * region[2]; j++)
+      if ((size_t)labs((long)(start_of_row(a, region, i) - start_of_row(b, region, j))) < region[0]) return 1;
+  return 0;
+}
 
 static int rectangle(int kind) {
   size_t region[3] = {below(40 * scale) + !rarely(), below(6 * scale) + !rarely(), below(4) + !rarely()};
@@ -73,13 +89,9 @@ static int rectangle(int kind) {
   DESCRIBE("rectangle %d of %zu,%zu,%zu to %d at %zu,%zu,%zu by %zu,%zu from %d at %zu,%zu,%zu by %zu,%zu", kind,
            region[0], region[1], region[2], dst, to.origin[0], to.origin[1], to.origin[2], to.row_pitch,
            to.slice_pitch, src, from.origin[0], from.origin[1], from.origin[2], from.row_pitch, from.slice_pitch);
-  if (kind < 2) {
-    // Neither knows where the host's memory ends.
-    ferry_layout *host = kind ? &from : &to;
-    size_t row = host->row_pitch ? host->row_pitch : region[0];
-    size_t slice = host->slice_pitch ? host->slice_pitch : row * region[1];
-    if ((host->origin[2] + region[2]) * slice + 3 * row + 24 > 2 * size) return 1;
-  }
+  // Neither knows where the host's memory ends.
+  size_t rows = region[1] * region[2];
+  if (kind < 2 && rows && start_of_row(kind ? &from : &to, region, rows - 1) + region[0] > 2 * size) return 1;
   if (kind == 0)
     return agree(ferry_read_rect(queue, our_host, &to, ours[src], &from, region),
                  clEnqueueReadBufferRect(their_queue, theirs[src], 0, from.origin, to.origin, region, from.row_pitch,
@@ -88,9 +100,23 @@ static int rectangle(int kind) {
     return agree(ferry_write_rect(queue, ours[dst], &to, our_host, &from, region),
                  clEnqueueWriteBufferRect(their_queue, theirs[dst], 0, to.origin, from.origin, region, to.row_pitch,
                                           to.slice_pitch, from.row_pitch, from.slice_pitch, their_host, NO_EVENTS));
-  return agree(ferry_copy_rect(queue, ours[dst], &to, ours[src], &from, region),
-               clEnqueueCopyBufferRect(their_queue, theirs[src], theirs[dst], from.origin, to.origin, region,
-                                       from.row_pitch, from.slice_pitch, to.row_pitch, to.slice_pitch, NO_EVENTS));
+  int our_status = ferry_copy_rect(queue, ours[dst], &to, ours[src], &from, region);
+  // PoCL 3.1 lets an empty box through here, and some that do overlap.
+  if (!region[0] || !rows) return agree(our_status, CL_INVALID_VALUE);
+  if (our_status == FERRY_COPY_OVERLAP && dst == src && share_a_byte(&to, &from, region)) return our_status;
+  int their_status = clEnqueueCopyBufferRect(their_queue, theirs[src], theirs[dst], from.origin, to.origin, region,
+                                             from.row_pitch, from.slice_pitch, to.row_pitch, to.slice_pitch, NO_EVENTS);
+  // PoCL 3.1 also refuses some boxes that interleave without a common byte, which OpenCL allows.
+  if (!our_status && their_status == CL_MEM_COPY_OVERLAP && !share_a_byte(&to, &from, region)) {
+    size_t zero[3] = {0};
+    void *between = malloc(size);
+    their_status = clEnqueueReadBufferRect(their_queue, theirs[src], 1, from.origin, zero, region, from.row_pitch,
+                                           from.slice_pitch, 0, 0, between, NO_EVENTS) ||
+                   clEnqueueWriteBufferRect(their_queue, theirs[dst], 1, to.origin, zero, region, to.row_pitch,
+                                            to.slice_pitch, 0, 0, between, NO_EVENTS);
+    free(between);
+  }
+  return agree(our_status, their_status);
 }
 
 static int fill(void) {
@@ -108,6 +134,9 @@ static int copy(void) {
   int dst = below(BUFFERS), src = below(BUFFERS);
   size_t to = below(sizes[dst]), from = below(sizes[src]), len = rarely() ? 0 : below(size / 3);
   DESCRIBE("copy of %zu bytes to %d at %zu from %d at %zu", len, dst, to, src, from);
+  // PoCL 3.1 holds a part only to its parent's end.
+  if ((dst >= WHOLE && to + len > sizes[dst]) || (src >= WHOLE && from + len > sizes[src]))
+    return agree(ferry_copy(queue, ours[dst], to, ours[src], from, len), CL_INVALID_VALUE);
   return agree(ferry_copy(queue, ours[dst], to, ours[src], from, len),
                clEnqueueCopyBuffer(their_queue, theirs[src], theirs[dst], from, to, len, NO_EVENTS));
 }
@@ -118,6 +147,9 @@ static int map(void) {
   size_t offset = below(size), len = rarely() ? 0 : below(size / 3);
   DESCRIBE("map %u of %d at %zu, %zu bytes", flags, which, offset, len);
   unsigned char *our, *their;
+  // PoCL 3.1 lets these flags through.
+  if (flags > FERRY_MAP_OVERWRITE)
+    return agree(ferry_map(queue, ours[which], flags, offset, len, (void **)&our), CL_INVALID_VALUE);
   their = clEnqueueMapBuffer(their_queue, theirs[which], 1, flags, offset, len, NO_EVENTS, &their_status);
   if (agree(ferry_map(queue, ours[which], flags, offset, len, (void **)&our), their_status)) return 1;
   OK(ferry_queue_finish(queue));

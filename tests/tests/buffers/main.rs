@@ -8,7 +8,8 @@ use ferry_tests::{
 };
 use libtest_mimic::{Arguments, Completion, Trial};
 
-const DEVICES: &[&str] = &["emu", "host", "emu-staged", "cuda-stand-in", "cuda-hardware"];
+const DEVICES: &[&str] =
+    &["emu", "host", "emu-staged", "emu-profiled", "cuda-stand-in", "cuda-hardware"];
 
 fn main() -> Result<ExitCode> {
     let mut trials = Vec::new();
@@ -39,6 +40,7 @@ fn test(program: &Program, case: &Case, device: &str) -> Result<Completion> {
     let mut command = ferry.run(kind, &build.flags(flags).finish()?);
     match device {
         "emu-staged" => command.env("FERRY_EMU_STAGED", "1"),
+        "emu-profiled" => command.env("LIBOMPTARGET_PROFILE", "/dev/null"),
         "cuda-stand-in" => command.env("LD_LIBRARY_PATH", gpu::stand_in()?),
         _ => &mut command,
     };

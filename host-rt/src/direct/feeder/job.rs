@@ -6,12 +6,14 @@ use std::sync::{Arc, OnceLock};
 use ferry_abi::transfer::Rect;
 use smallvec::SmallVec;
 
+use super::observed::Observed;
 use crate::backend::{Convention, HostFunction, Kernel, Launch, Mark, Operation, Shape};
 
 pub enum Job {
     Copy(Operation<'static>),
     Fill(Rect, SmallVec<[u8; 32]>),
     Launch(OwnLaunch),
+    Observed(Box<Observed>),
     Call(HostFunction),
     Follow(Arc<dyn Mark>),
     /// Ends a batch of launches, and perhaps notes the time.
@@ -22,7 +24,7 @@ pub struct OwnLaunch {
     kernel: NonNull<dyn Kernel>,
     shape: Shape,
     convention: Convention,
-    pub args: SmallVec<[u64; 8]>,
+    args: SmallVec<[u64; 8]>,
 }
 
 // SAFETY: a kernel is `Sync`.
@@ -45,19 +47,22 @@ impl Job {
         }
     }
 
-    pub fn as_launch(&self) -> Option<&OwnLaunch> {
-        if let Self::Launch(launch) = self { Some(launch) } else { None }
+    pub fn operation(&self) -> Option<Operation<'_>> {
+        match self {
+            Self::Copy(copy) => Some(*copy),
+            Self::Fill(rect, pattern) => Some(Operation::Fill(*rect, pattern)),
+            _ => self.as_launch().map(|(launch, args)| Operation::Launch(launch, args)),
+        }
+    }
+
+    pub fn as_launch(&self) -> Option<(Launch<'_>, &[u64])> {
+        let Self::Launch(OwnLaunch { kernel, shape, convention, args }) = self else { return None };
+        // SAFETY: promised to `Job::of`.
+        let kernel = unsafe { kernel.as_ref() };
+        Some((Launch { kernel, shape: *shape, convention: *convention }, args))
     }
 
     pub fn is_brief_launch(&self) -> bool {
-        self.as_launch().is_some_and(|own| own.get().kernel.is_brief(&own.shape))
-    }
-}
-
-impl OwnLaunch {
-    pub fn get(&self) -> Launch<'_> {
-        // SAFETY: promised to `Job::of`.
-        let kernel = unsafe { self.kernel.as_ref() };
-        Launch { kernel, shape: self.shape, convention: self.convention }
+        self.as_launch().is_some_and(|(launch, _)| launch.kernel.is_brief(&launch.shape))
     }
 }

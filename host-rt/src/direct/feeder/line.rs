@@ -12,7 +12,6 @@ use ferry_target_rt::signal::Patience;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::job::Job;
-use crate::backend::Operation;
 use crate::direct::perform::Performer;
 use crate::{DeviceError, Error};
 
@@ -213,36 +212,30 @@ impl Line {
 
     /// Runs one job or several launches, and empties the list.
     fn run(&self, batch: &mut Vec<Job>, brief: bool, is_dropped: bool) -> Result<(), DeviceError> {
-        if batch[0].as_launch().is_some() && !is_dropped {
-            let outcome = self.launch(batch, brief);
+        if brief && !is_dropped {
+            // SAFETY: promised to `submit`.
+            let outcome =
+                unsafe { self.performer.launch(batch.iter().filter_map(Job::as_launch), true) };
             batch.clear();
-            return outcome;
+            return outcome.map_err(as_device_error);
         }
-        // SAFETY: promised to `submit`.
-        let perform = |what| unsafe { self.performer.perform(what) }.map_err(as_device_error);
         match batch.drain(..).next().expect("a batch has a job") {
-            Job::Copy(copy) if !is_dropped => perform(&copy),
-            Job::Fill(rect, pattern) if !is_dropped => perform(&Operation::Fill(rect, &pattern)),
             Job::Call(function) => catch_unwind(AssertUnwindSafe(function))
                 .map_err(|_| DeviceError::Failed("a host function panicked".into())),
             Job::Follow(mark) => mark.wait(),
-            Job::Mark(Some(time)) => {
-                super::note_time(&time);
+            Job::Mark(time) => {
+                time.iter().for_each(|time| super::note_time(time));
                 Ok(())
             }
-            _ => Ok(()),
-        }
-    }
-
-    fn launch(&self, batch: &[Job], brief: bool) -> Result<(), DeviceError> {
-        let backend = self.performer.device.backend().map_err(as_device_error)?;
-        backend.with_queue(brief, &mut |queue| {
-            for launch in batch.iter().filter_map(Job::as_launch) {
-                // SAFETY: promised to `submit`.
-                unsafe { queue.launch(&launch.get(), &launch.args) }?;
+            _ if is_dropped => Ok(()),
+            // SAFETY: promised to `submit`.
+            Job::Observed(job) => unsafe { job.run(&self.performer) }.map_err(as_device_error),
+            job => {
+                let operation = job.operation().expect("the other jobs are operations");
+                // SAFETY: as above.
+                unsafe { self.performer.perform(&operation) }.map_err(as_device_error)
             }
-            queue.wait()
-        })
+        }
     }
 }
 

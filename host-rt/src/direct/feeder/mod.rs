@@ -6,11 +6,14 @@
 
 mod job;
 mod line;
+mod observed;
 
+use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
 
 use job::Job;
 use line::Line;
+use observed::Observed;
 
 use super::perform::Performer;
 use crate::backend::{HostFunction, Mark, Operation, Stream, Timestamps};
@@ -24,6 +27,22 @@ pub struct Feeder(Arc<Line>);
 impl Feeder {
     pub fn new(device: &'static Device) -> Result<Self, Error> {
         Ok(Self(Arc::new(Line::new(Performer { device, window: device.backend()?.window() }))))
+    }
+
+    /// Like [`Stream::submit`], and observers see the operation when it runs.
+    ///
+    /// # Safety
+    /// As for that.
+    #[cold]
+    pub unsafe fn submit_observed(
+        &self,
+        operation: &Operation<'_>,
+        kernel: Option<&CStr>,
+        queue: u32,
+    ) -> Result<(), DeviceError> {
+        // SAFETY: the caller's promise.
+        let observed = Observed::new(unsafe { Job::of(operation) }, kernel, queue);
+        self.0.push(Job::Observed(observed.into())).map(drop)
     }
 }
 

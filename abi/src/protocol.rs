@@ -3,7 +3,7 @@
 //! Addresses are the target's. Names are C strings in memory that both sides reach.
 
 /// Changes with every change to the commands or to a transport's layout.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command<'a> {

@@ -25,6 +25,9 @@ impl Backtrace {
                     None => format!("{}+{offset:#x}", lasting_name(file)),
                 };
                 println!("{} at {place}", function.as_deref().unwrap_or("??"));
+                if function.as_deref() == Some("main") {
+                    return;
+                }
             }
         }
     }

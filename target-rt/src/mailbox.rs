@@ -60,6 +60,8 @@ pub struct LastWords {
     /// The fatal signal's number, or zero.
     pub signal: AtomicU32,
     pub address: AtomicU64,
+    /// The stack pointer at that time.
+    pub stack: AtomicU64,
     /// One more than the number of the lane whose request was fatal, or zero.
     pub lane: AtomicU32,
     /// One more than the status that a kernel gave to `exit`, or zero.
@@ -183,4 +185,33 @@ impl Lane {
         let reply = Reply { value: value.load(Relaxed), needs_team: needs_team.load(Relaxed) != 0 };
         failure.get().map_or(Ok(reply), Err)
     }
+}
+
+#[test]
+fn every_request_and_answer_arrives_whole() {
+    use crate::signal::Patience;
+    const ROUNDS: u64 = 2000;
+    // SAFETY: all zeros is a lane's state at the start.
+    let lane: Box<Lane> = unsafe { Box::new_zeroed().assume_init() };
+    let spin = std::time::Duration::from_micros(20);
+    let patience =
+        |round: u64| [Patience::NONE, Patience { spin, ..Patience::NONE }][round as usize / 7 % 2];
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut ticket, mut words) = (0, Vec::new());
+            for round in 0..ROUNDS {
+                ticket = lane.posted().wait(ticket, patience(round / 3));
+                lane.read_request(ticket, &mut words);
+                lane.answer(ticket, &Ok(Reply { value: words.iter().sum(), needs_team: false }));
+            }
+        });
+        let mut ticket = 0;
+        let wrong = (0..ROUNDS).filter(|round| {
+            let (words, previous) = (Vec::from_iter(*round..round + round % 300), ticket);
+            ticket = lane.post(previous, &words);
+            lane.answered().wait(previous, patience(*round));
+            lane.read_answer().map(|reply| reply.value) != Ok(words.iter().sum())
+        });
+        assert_eq!(wrong.count(), 0);
+    });
 }

@@ -35,7 +35,7 @@ pub fn keep_a_stack_for_them() {
     }
 }
 
-pub extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
+pub extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, context: *mut c_void) {
     while IS_ENDING.swap(true, Relaxed) {
         // SAFETY: it is async-signal-safe.
         unsafe { libc::pause() };
@@ -46,6 +46,9 @@ pub extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void
         // SAFETY: the field is plain data; it is an address when the kernel sent the signal.
         let address = if info.si_code > 0 { (unsafe { info.si_addr() }) as u64 } else { 0 };
         last_words.address.store(address, Relaxed);
+        // SAFETY: a handler's last argument is the context that was interrupted.
+        let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
+        last_words.stack.store(registers[libc::REG_RSP as usize] as u64, Relaxed);
         last_words.lane.store(LANE.get(), Relaxed);
         last_words.signal.store(signal as u32, Relaxed);
         flush_unless_locked();

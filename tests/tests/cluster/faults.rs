@@ -58,7 +58,7 @@ fn a_crash_on_host_has_them_too() -> Result {
 fn any_thread_may_crash_in_any_way() -> Result {
     let team = [&*line("the region with a team")?, "at address 0x8", &line("the store")?];
     ends_with(&fault("crash_in_a_team", "emu")?, 1, &team)?;
-    ends_with(&fault("overflow", "emu")?, 1, &["segmentation fault", "descend at", "descend at"])?;
+    ends_with(&fault("overflow", "emu")?, 1, &["stack overflowed", "descend at", "descend at"])?;
     ends_with(&fault("abort_in_a_region", "emu")?, 1, &["aborted", "on the device", "faults.c"])
 }
 

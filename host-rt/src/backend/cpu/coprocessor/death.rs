@@ -14,6 +14,9 @@ use crate::{DeviceError, postmortem};
 /// How long the thread whose region crashed has to report that, before others report the loss.
 const PRECEDENCE: Duration = Duration::from_millis(200);
 
+/// A fault this close to the stack pointer is in the frame itself.
+const NEAR_THE_STACK: u64 = 64 << 10;
+
 pub struct Death {
     error: DeviceError,
     /// The lane whose request was fatal, if that is known.
@@ -41,7 +44,12 @@ impl Death {
         if fault != 0 {
             let address = [libc::SIGSEGV, libc::SIGBUS].contains(&fault).then_some(at);
             let place = address.map(|at| format!(" at address {at:#x}")).unwrap_or_default();
-            let reason = format!("a kernel crashed ({}){place}", signal_name(fault));
+            let mut reason = format!("a kernel crashed ({}){place}", signal_name(fault));
+            if address.is_some()
+                && at.wrapping_sub(words.stack.load(Relaxed)).wrapping_add(256) < NEAR_THE_STACK
+            {
+                reason += "; its stack overflowed, so raise `ulimit -s` and OMP_STACKSIZE";
+            }
             return Self {
                 error: DeviceError::Lost { reason, address },
                 culprit: (words.lane.load(Relaxed) as usize).checked_sub(1),

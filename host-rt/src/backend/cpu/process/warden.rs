@@ -139,10 +139,13 @@ unsafe extern "C" fn live(orders: *mut Orders<'_>) -> ! {
     post.phase.store(WATCHING, Release);
     let _ = futex::wake(&post.phase, futex::Flags::empty(), 1);
     if let Some(coprocessor) = coprocessor {
-        post.status.store(watch(host, coprocessor), Release);
-        remove_libomps_mark(coprocessor.as_raw_pid() as u32);
-        if sys::getppid() != Some(host) || has_other_memory(host) {
-            remove_libomps_mark(host.as_raw_pid() as u32);
+        let status = watch(host, coprocessor);
+        post.status.store(status, Release);
+        if status != 0 {
+            remove_libomps_mark(coprocessor.as_raw_pid() as u32);
+            if sys::getppid() != Some(host) || has_other_memory(host) {
+                remove_libomps_mark(host.as_raw_pid() as u32);
+            }
         }
     }
     loop {

@@ -44,8 +44,8 @@ pub use item::{Item, Label, MapFlags, Named};
 pub use plan::{Transfer, Transfers};
 pub use program::{Global, Program};
 pub use runtime::{
-    DeviceKind, all_devices, devices, direct_devices, named_kinds, register, shut_down, survey,
-    unregister,
+    DeviceKind, all_devices, devices, direct_devices, expected_devices, named_kinds, register,
+    shut_down, survey, unregister,
 };
 pub use spare::with_spare;
 pub use table::{Epoch, LONGEST_DESCRIPTOR};

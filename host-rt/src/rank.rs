@@ -32,7 +32,7 @@ impl Rank {
     }
 
     /// The local rank, which a wrapper script may pass on without the rest.
-    pub fn own_local() -> Option<u32> {
+    fn own_local() -> Option<u32> {
         let alone = |[_, local, _]: [&str; 3]| std::env::var(local).ok()?.trim().parse().ok();
         Self::own().map(|rank| rank.local).or_else(|| LAUNCHERS.into_iter().find_map(alone))
     }
@@ -48,6 +48,13 @@ impl Rank {
         let partial = |[global, _, size]: [&str; 3]| complete([global, global, size]);
         LAUNCHERS.into_iter().find_map(complete).or_else(|| LAUNCHERS.into_iter().find_map(partial))
     }
+}
+
+/// The device of a process whose user has not chosen one: a machine's ranks take them in turn.
+/// `count` tells how many there are, and is asked only in a rank.
+pub fn default_device(count: impl FnOnce() -> usize) -> usize {
+    let local = Rank::own_local().filter(|local| *local != 0);
+    local.and_then(|local| (local as usize).checked_rem(count())).unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -99,6 +99,12 @@ pub fn devices() -> Result<&'static [Device], Error> {
     devices_or(|| choose_for(&programs()))
 }
 
+/// How many there would be if [`devices`] were called now.
+pub fn expected_devices() -> usize {
+    let count = || choose(|| choose_for(&programs())).map_or(0, |adapters| adapters.len());
+    if DEVICES.get().is_some() { chosen().len() } else { count() }
+}
+
 /// Like [`devices`], for an interface that brings its images later: the default is every GPU, else
 /// what [`devices`] would choose.
 pub fn direct_devices() -> Result<&'static [Device], Error> {

@@ -16,7 +16,11 @@ static DEFAULT_DEVICE: AtomicI32 = AtomicI32::new(-1);
 
 pub fn default_device() -> Result<c_int> {
     match DEFAULT_DEVICE.load(Relaxed) {
-        ..0 => Ok(settings::get()?.default_device as c_int),
+        ..0 => {
+            let count = || super::target::all().map_or(0, <[_]>::len);
+            let by_rank = || ferry_host_rt::rank::default_device(count) as u32;
+            Ok(settings::get()?.default_device.unwrap_or_else(by_rank) as c_int)
+        }
         device => Ok(device),
     }
 }

@@ -11,7 +11,7 @@ pub struct Settings {
     pub devices: Option<Vec<u32>>,
     /// Start the devices when the first image is registered, and not at their first use.
     pub start_early: bool,
-    pub default_device: u32,
+    pub default_device: Option<u32>,
     pub report_level: u32,
     /// Gives the same lines, and `_Offload_report` does not pause it.
     pub trace_level: u32,
@@ -36,7 +36,7 @@ fn read() -> std::result::Result<Settings, DeviceError> {
     Ok(Settings {
         devices: settings::read("OFFLOAD_DEVICES", "none, or device numbers such as 0,2", devices)?,
         start_early: settings::read("OFFLOAD_INIT", starts, start_early)?.unwrap_or(false),
-        default_device: settings::count("OMP_DEFAULT_DEVICE")?.unwrap_or(0),
+        default_device: settings::count("OMP_DEFAULT_DEVICE")?,
         report_level: settings::read("OFFLOAD_REPORT", "0, 1, 2 or 3", level)?.unwrap_or(timed),
         trace_level: settings::count("H_TRACE")?.unwrap_or(0),
         always_wait: settings::switch("OFFLOAD_ALWAYS_WAIT")?.unwrap_or(true),

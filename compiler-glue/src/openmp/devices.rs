@@ -2,8 +2,10 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use ferry_host_rt::{Device, Error, settings};
+use ferry_host_rt::{Device, Error, expected_devices, rank, settings};
 
 use super::libomp;
 use crate::boundary::{fatal, report};
@@ -35,6 +37,21 @@ pub fn all() -> &'static [Device] {
         _ => ferry_host_rt::devices().unwrap_or_else(|error| fatal(error)),
     });
     *DEVICES
+}
+
+/// Gives an MPI rank its own default device, unless the user has chosen one. It must come before
+/// the program's code, which may ask libomp directly. A later program may bring the first GPUs.
+pub fn assign_default() {
+    static IS_ASSIGNED: AtomicBool = AtomicBool::new(false);
+    let is_open = || {
+        !IS_ASSIGNED.load(Relaxed)
+            && std::env::var_os(libomp::DEFAULT_DEVICE_VARIABLE).is_none()
+            && *POLICY != Policy::Disabled
+    };
+    let number = rank::default_device(|| if is_open() { expected_devices() } else { 0 });
+    if number != 0 && !IS_ASSIGNED.swap(true, Relaxed) {
+        libomp::start_with_default_device(number as c_int);
+    }
 }
 
 /// The device that a routine's argument names, or `None` for the host.

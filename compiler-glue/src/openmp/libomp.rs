@@ -80,6 +80,23 @@ pub fn default_device() -> c_int {
     DEFAULT_DEVICE.map_or(0, |query| unsafe { query() })
 }
 
+pub const DEFAULT_DEVICE_VARIABLE: &str = "OMP_DEFAULT_DEVICE";
+
+/// Only the variable reaches every thread, and only the routine a runtime that has started.
+pub fn start_with_default_device(number: c_int) {
+    // SAFETY: the types are those of omp.h. This runs in a constructor, as a rule before any thread.
+    unsafe {
+        let Some(set) = find::<unsafe extern "C" fn(c_int)>(c"omp_set_default_device") else {
+            return;
+        };
+        std::env::set_var(DEFAULT_DEVICE_VARIABLE, number.to_string());
+        if default_device() == 0 {
+            set(number);
+        }
+        std::env::remove_var(DEFAULT_DEVICE_VARIABLE);
+    }
+}
+
 pub fn in_parallel() -> bool {
     // SAFETY: any thread may call it.
     IN_PARALLEL.is_some_and(|query| unsafe { query() } != 0)

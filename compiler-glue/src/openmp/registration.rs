@@ -22,12 +22,13 @@ static ANNOUNCED: AtomicU64 = AtomicU64::new(0);
 pub unsafe extern "C" fn register(desc: *const BinDesc) {
     // SAFETY: the caller's promise.
     let Some(tables) = (unsafe { desc.as_ref() }) else { return };
-    static FIRST: Once = Once::new();
-    FIRST.call_once(super::libomp::enable_helper_threads);
     // SAFETY: as above.
     let program = unsafe { decode(tables) }.unwrap_or_else(|error| fatal(error));
     super::latecomers::note_arrival(&program);
     REGISTERED.lock().push((HostAddr::of(desc), ferry_host_rt::register(program)));
+    super::devices::assign_default();
+    static FIRST: Once = Once::new();
+    FIRST.call_once(super::libomp::enable_helper_threads);
 }
 
 #[unsafe(export_name = "ferry_openmp___tgt_unregister_lib")]

@@ -2,6 +2,8 @@
 
 mod faults;
 mod load;
+mod mpi;
+mod package;
 mod process;
 
 use std::path::PathBuf;
@@ -13,7 +15,7 @@ use libtest_mimic::{Arguments, Trial};
 const CPU_DEVICES: [&str; 2] = ["emu", "host"];
 
 fn main() -> ExitCode {
-    let trials = [faults::trials, process::trials, load::trials];
+    let trials = [faults::trials, process::trials, load::trials, mpi::trials, package::trials];
     let trials = trials.into_iter().flat_map(|trials| trials()).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

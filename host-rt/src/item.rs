@@ -81,6 +81,11 @@ impl Item {
         self.more_rows * self.pitch + self.len
     }
 
+    /// `begin` as the device sees it, once the engine has answered.
+    pub fn device_begin(&self) -> DeviceAddr {
+        self.device.plus(self.begin.0.wrapping_sub(self.base.0))
+    }
+
     /// Whether it can drop a reference that an earlier construct counted.
     pub(crate) fn may_end_mapping(&self) -> bool {
         self.has(MapFlags::RELEASE) && (!self.has(MapFlags::ACQUIRE) || self.has(MapFlags::DELETE))

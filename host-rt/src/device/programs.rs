@@ -71,6 +71,13 @@ impl Device {
         Ok(self.programs.loaded.lock().iter().filter_map(|one| one.module.clone()).collect())
     }
 
+    /// The images of the registered programs that are on the device now. It loads none.
+    pub(crate) fn images(&self) -> Vec<(Image, Arc<dyn Module>)> {
+        let both =
+            |one: &Loaded| Some((self.image_of(&one.program).ok()??.clone(), one.module.clone()?));
+        self.programs.loaded.lock().iter().filter_map(both).collect()
+    }
+
     pub(super) fn load_new_programs(&self, started: &Started) -> Result<(), Error> {
         let registrations = runtime::registrations();
         if self.programs.seen.load(Ordering::Acquire) == registrations {
@@ -151,7 +158,9 @@ impl Device {
             .filter_map(|global| Some((global.host.0 as u64, global.cell.as_deref()?)))
             .collect();
         output::flush_host();
-        started.backend.load(image, &indirect).map_err(|error| self.failure(error))
+        let module = started.backend.load(image, &indirect).map_err(|error| self.failure(error))?;
+        crate::observe::loaded(self, image, &*module);
+        Ok(module)
     }
 
     /// Of several images that fit, the one that is closest to the device.

@@ -44,7 +44,10 @@ impl Lowering<'_> {
         }
         self.job.needs_region = true;
         self.count_bytes(clause);
-        let may_pipe = self.target.device.info().kind == DeviceKind::Emu && !self.mode.is_async;
+        // Observers would not see what goes through a pipe.
+        let may_pipe = self.target.device.info().kind == DeviceKind::Emu
+            && !self.mode.is_async
+            && !ferry_host_rt::observe::is_on();
         if may_pipe && clause.host.selection.bytes >= LEAST_PIPED && self.job.pipe.is_none() {
             self.job.pipe = Some(self.target.pipes.lend(self.target.device)?);
         }

@@ -78,7 +78,7 @@ fn for_each_export(library: &CStr, mut visit: impl FnMut(&[u8])) -> Option<()> {
 }
 
 /// Unlike `dlopen`, this does not wait for a thread that is loading or unloading a library.
-fn loaded_files() -> Vec<CString> {
+pub fn loaded_files() -> Vec<CString> {
     unsafe extern "C" fn note(file: *mut libc::dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
         // SAFETY: the loader describes one file, and `list` is the vector below.
         unsafe { (*list.cast::<Vec<CString>>()).push(CStr::from_ptr((*file).dlpi_name).into()) };

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::backend::Launch;
-use crate::observe::{self, Call, Kind, Mapping, Observer, Step};
+use crate::observe::{self, Call, Interface, Kind, Mapping, Observer, Step};
 use crate::table::{Entry, Lifetime, Table};
 use crate::{Device, DeviceAddr, Error, Item, MapFlags, Named, Transfer, settings};
 
@@ -63,8 +63,12 @@ struct Printer;
 
 impl Observer for Printer {
     fn begin(&self, call: &Call<'_>) -> Result<(), Error> {
+        let announced = match call.origin.interface {
+            Interface::OpenMp => Topics::all(),
+            _ => Topics::ARGUMENTS | Topics::LAUNCHES,
+        };
         let what = match (call.origin.kind, call.origin.kernel) {
-            _ if !wants(Topics::all()) => return Ok(()),
+            _ if !wants(announced) => return Ok(()),
             (Kind::Region, Some(name)) => format!("region {}", name.to_string_lossy()),
             (Kind::Enter, _) => "entering data".into(),
             (Kind::Exit, _) => "exiting data".into(),

@@ -8,10 +8,6 @@ use ferry_tests::{Ferry, Result, about};
 use object::read::elf::{ElfFile64, Sym};
 use object::{Endianness, elf};
 
-/// Record and replay, and OMPT.
-const NOT_OFFERED: &[&str] =
-    &["__tgt_activate_record_replay", "__tgt_target_kernel_replay", "ompt_libomptarget_connect"];
-
 /// Each exported function with its default version, as `readelf` shows after `@@`.
 fn functions(library: &Path) -> Result<BTreeMap<String, Option<String>>> {
     let bytes = fs::read(library).map_err(about(library))?;
@@ -40,8 +36,7 @@ fn every_function_of_stock_libomptarget_is_there_with_its_version() -> Result {
     let lib = Ferry::built()?.lib();
     for major in [19, 22] {
         let soname = format!("libomptarget.so.{major}.1");
-        let mut stock = functions(format!("/usr/lib/llvm-{major}/lib/{soname}").as_ref())?;
-        stock.retain(|name, _| !NOT_OFFERED.contains(&name.as_str()));
+        let stock = functions(format!("/usr/lib/llvm-{major}/lib/{soname}").as_ref())?;
         assert!(stock.len() > 60, "stock {soname} has only {} functions", stock.len());
         for file in [soname.as_str(), "libomptarget.so"] {
             let ours = functions(&lib.join(file))?;

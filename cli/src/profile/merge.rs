@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_host_rt::observe::{Code, Interface, Source};
+use ferry_host_rt::observe::{Code, Interface, outlined_from};
 use ferry_host_rt::profile::summary::{Line, Totals, Variable};
 use serde::Serialize;
 
 use super::waste::{self, Waste};
+use crate::reports::place::Place;
+use crate::symbols::Symbols;
 
 #[derive(Serialize)]
 pub struct Table {
@@ -17,14 +19,6 @@ pub struct Table {
     pub lines: Vec<Row>,
     /// The most bytes first.
     pub waste: Vec<Waste>,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Place {
-    /// For people. Without `-g` it names a function.
-    pub place: String,
-    #[serde(flatten)]
-    pub source: Option<Source>,
 }
 
 #[derive(Serialize)]
@@ -38,7 +32,7 @@ pub struct Row {
 }
 
 #[derive(Default)]
-pub struct Places(BTreeMap<Code, Place>);
+pub struct Places(Symbols);
 
 impl Table {
     pub fn of<'a>(lines: impl Iterator<Item = &'a Line>, places: &mut Places) -> Self {
@@ -48,7 +42,7 @@ impl Table {
             devices.insert(line.device.clone());
             totals += line.totals;
             // A compiler makes up these names, one for each instance of a template.
-            let kernel = line.kernel.as_ref().filter(|name| !name.starts_with(OUTLINED));
+            let kernel = line.kernel.as_ref().filter(|name| outlined_from(name).is_none());
             let group =
                 groups.entry((places.of(line), &line.kind, kernel, line.interface)).or_default();
             group.0 += line.totals;
@@ -70,46 +64,22 @@ impl Table {
     }
 }
 
-const OUTLINED: &str = "__omp_offloading_";
-
 impl Places {
     fn of(&mut self, line: &Line) -> Place {
-        if let Some(source) = &line.source {
-            return Place::at(source.clone());
+        let called_from = |code: &Code| {
+            let frame = self.0.frames(code.file.as_ref(), code.address).swap_remove(0);
+            let file = code.file.rsplit('/').next().unwrap_or_default();
+            let function = frame.function.map_or(String::new(), |name| format!("{name} at "));
+            let unknown = || Place::called(format!("{function}{file}+{:#x}", code.address));
+            frame.source.map_or_else(unknown, Place::at)
+        };
+        match (
+            line.source.clone().map(Place::at).or(line.code.as_ref().map(called_from)),
+            &line.kernel,
+        ) {
+            (Some(place), _) if place.source.is_some() => place,
+            (_, Some(kernel)) => Place::of_kernel(kernel, None),
+            (place, None) => place.unwrap_or(Place::called("(unknown)".into())),
         }
-        let found = line
-            .code
-            .as_ref()
-            .map(|code| self.0.entry(code.clone()).or_insert_with(|| look_up(code)).clone());
-        let named = line.kernel.as_deref().and_then(outlined_from).map(Place::called);
-        found
-            .clone()
-            .filter(|found| found.source.is_some())
-            .or(named)
-            .or(found)
-            .unwrap_or(Place::called("(unknown)".into()))
     }
-}
-
-impl Place {
-    fn at(source: Source) -> Self {
-        Self { place: source.to_string(), source: Some(source) }
-    }
-
-    fn called(place: String) -> Self {
-        Self { place, source: None }
-    }
-}
-
-fn look_up(code: &Code) -> Place {
-    let file = code.file.rsplit('/').next().unwrap_or_default();
-    Place::called(format!("{file}+{:#x}", code.address))
-}
-
-/// `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE` tells the place even without `-g`.
-pub fn outlined_from(kernel: &str) -> Option<String> {
-    let (function, line) =
-        kernel.strip_prefix(OUTLINED)?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
-    let function = addr2line::demangle_auto(function.into(), None);
-    Some(format!("{function}:{}", line.split('_').next()?))
 }

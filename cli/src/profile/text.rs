@@ -2,7 +2,7 @@
 
 use ferry_host_rt::profile::summary::Totals;
 
-use super::merge::{Place, Table};
+use super::merge::Table;
 use super::waste::{Waste, listed};
 use super::{Findings, Part};
 use crate::reports::table::{columns, counted, size, time, visible};
@@ -62,19 +62,13 @@ fn row(texts: [String; 2], totals: &Totals) -> Vec<String> {
     cells
 }
 
-/// Leaves out the working folder.
-fn brief(place: &Place) -> &str {
-    let here = std::env::current_dir().unwrap_or_default();
-    place.place.strip_prefix(&format!("{}/", here.display())).unwrap_or(&place.place)
-}
-
 fn lines(table: &Table, most: usize) -> String {
     let (shown, rest) = table.lines.split_at(most.min(table.lines.len()));
     let mut rows = vec![titles(["place", "kind"])];
     rows.extend(shown.iter().map(|line| {
         let kind =
             line.kernel.as_ref().map_or(line.kind.clone(), |name| format!("{} {name}", line.kind));
-        row([brief(&line.place).into(), kind], &line.totals)
+        row([line.place.brief().into(), kind], &line.totals)
     }));
     if !rest.is_empty() {
         let mut totals = Totals::default();
@@ -96,7 +90,7 @@ fn waste(table: &Table, most: usize) -> String {
             );
             let amount = counted(*times, "time")
                 + &if *bytes > 0 { format!(", {}", size(*bytes)) } else { String::new() };
-            let finding = format!("{}: {kind}: {names}: {what} ({about}{amount})", brief(place));
+            let finding = format!("{}: {kind}: {names}: {what} ({about}{amount})", place.brief());
             format!("{}\n    fix: {}\n", visible(&finding), visible(fix))
         };
     match table.waste.len() {

@@ -6,7 +6,8 @@ use ferry_host_rt::observe::Interface;
 use ferry_host_rt::profile::summary::{Flow, Variable};
 use serde::Serialize;
 
-use super::merge::{Place, Row};
+use super::merge::Row;
+use crate::reports::place::Place;
 use crate::reports::table::size;
 
 /// Fewer wasted bytes cost less than a launch.

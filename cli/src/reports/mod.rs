@@ -1,6 +1,7 @@
 //! Runs a program under a tool, and collects the report that each of its processes leaves.
 
 mod child;
+pub mod place;
 mod ranks;
 pub mod table;
 

@@ -56,6 +56,7 @@ pub fn assign_default() {
 
 /// The device that a routine's argument names, or `None` for the host.
 pub fn numbered(number: impl Into<i64>) -> Result<Option<&'static Device>, Error> {
+    super::ompt::connect();
     let (number, devices) = (number.into(), all());
     match usize::try_from(number).ok().and_then(|index| devices.get(index)) {
         None if number != INITIAL_DEVICE && number != devices.len() as i64 => {
@@ -139,6 +140,7 @@ pub unsafe extern "C" fn with_uid(uid: *const c_char) -> c_int {
 
 #[unsafe(export_name = "ferry_openmp___tgt_init_all_rtls")]
 pub extern "C" fn start_all() {
+    super::ompt::connect();
     all().iter().for_each(|device| _ = device.backend().unwrap_or_else(|error| fatal(error)));
 }
 

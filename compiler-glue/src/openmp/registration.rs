@@ -37,6 +37,9 @@ pub extern "C" fn unregister(desc: *const BinDesc) {
     if let Some((_, program)) = gone {
         super::latecomers::note_departure(&program);
         ferry_host_rt::unregister(&program);
+        if REGISTERED.lock().is_empty() {
+            super::ompt::finalize_devices();
+        }
     }
 }
 
@@ -101,6 +104,12 @@ unsafe fn entries(desc: &BinDesc) -> Result<Vec<Entry22>, String> {
         // SAFETY: any bytes are a valid entry.
         let entries = unsafe { read_all::<Entry22>(table) };
         return Ok(entries.filter(|entry| entry.kind == ENTRY_KIND_OPENMP).collect());
+    }
+    // LLVM 22's `llvm-omp-kernel-replay` lists its one kernel with neither a version nor a kind.
+    if table.len() == size_of::<Entry22>() && table.starts_with(&u64::from(u32::MAX).to_le_bytes())
+    {
+        // SAFETY: as above.
+        return Ok(unsafe { read_all(table) }.collect());
     }
     let has_newer_version = table.first_chunk::<12>().is_some_and(|start| {
         start[..8] == [0; 8]

@@ -14,7 +14,7 @@ use std::sync::{LazyLock, OnceLock};
 
 pub use call::{Call, Interface, Kind, Mapping, Origin, Outcome, Step};
 pub use caller::{Code, caller};
-pub use site::{Site, Source};
+pub use site::{Site, Source, outlined_from};
 pub(crate) use watch::{Execute, Launching, Unwatched, Watch, Watched};
 pub use watch::{routine, unobserved};
 
@@ -109,6 +109,7 @@ pub fn read_settings() -> Result<(), Error> {
         if !ferry_target_rt::is_coprocessor() {
             crate::trace::attach_if_asked()?;
             crate::profile::attach_if_asked()?;
+            crate::record::attach_if_asked()?;
         }
         STATE.fetch_and(!SETTINGS_UNREAD, Ordering::Release);
         Ok(())

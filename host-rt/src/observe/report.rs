@@ -74,6 +74,12 @@ pub fn with_rank(path: &Path, rank: u32) -> PathBuf {
     path.with_file_name(name)
 }
 
+/// A file's name, with the rank in it if other ranks would write it too.
+pub(crate) fn own_copy(path: &Path) -> PathBuf {
+    let rank = crate::rank::Rank::own().filter(|rank| rank.size > 1);
+    rank.map_or(path.into(), |rank| with_rank(path, rank.global))
+}
+
 fn replace(path: &Path, report: &impl Serialize) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
     file.write_all(&serde_json::to_vec(report)?)?;

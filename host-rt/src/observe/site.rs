@@ -36,6 +36,13 @@ impl Site {
     }
 }
 
+/// A kernel called `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE` tells its place even without `-g`.
+pub fn outlined_from(kernel: &str) -> Option<(&str, u32)> {
+    let place = kernel.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?;
+    let (function, line) = place.rsplit_once("_l")?;
+    Some((function, line.split('_').next()?.parse().ok()?))
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)

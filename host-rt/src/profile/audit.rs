@@ -14,6 +14,7 @@ pub const SHORTEST: usize = 513;
 const MOST_RANGES: usize = 50_000;
 /// The nanoseconds of hashing that even the shortest run can afford.
 const ALLOWANCE: u64 = 2_000_000;
+const BYTES_PER_NANOSECOND: u64 = 4;
 /// How many copies of a range are hashed after a chosen one: its way back, and its next way there.
 const FOLLOWERS: u8 = 2;
 
@@ -45,8 +46,8 @@ struct Past {
 #[derive(Default)]
 pub struct Audit {
     ranges: FxHashMap<Range, Past>,
-    /// The time that hashing has taken.
-    pub spent: u64,
+    /// The time that hashing is reckoned to have taken. A clock would make short runs differ.
+    spent: u64,
 }
 
 impl Audit {
@@ -71,7 +72,9 @@ impl Audit {
         let is_wanted = is_affordable || is_due || past.followers > 0;
         past.followers =
             if is_affordable || is_due { FOLLOWERS } else { past.followers.saturating_sub(1) };
-        if !is_wanted {
+        if is_wanted {
+            self.spent = self.spent.saturating_add(range.len as u64 / BYTES_PER_NANOSECOND + 100);
+        } else {
             (past.way, past.hash, past.was_returned) = (Some(way), None, false);
         }
         is_wanted

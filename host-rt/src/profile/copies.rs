@@ -57,9 +57,7 @@ impl Profiler {
                 ledger.variable(frame.line, variable).flow(way),
             );
         }
-        let took = now() - start;
-        audit.spent += took;
-        frame.own_time += took;
+        frame.own_time += now() - start;
     }
 }
 

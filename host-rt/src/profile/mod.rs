@@ -20,7 +20,6 @@ use parking_lot::{Mutex, MutexGuard};
 use summary::Totals;
 
 use crate::observe::{self, Call, Mapping, Needs, Observer, Outcome, Step, report};
-use crate::rank::Rank;
 use crate::{Device, DeviceAddr, Error, Label, Program, Transfer, settings};
 
 /// The extensions of a process's summary and of its trace.
@@ -76,9 +75,7 @@ pub(crate) fn attach_if_asked() -> Result<(), Error> {
     let book = match (mode, named.map(PathBuf::from)) {
         (None, None) => return Ok(()),
         (None | Some(false), Some(path)) => {
-            let rank = Rank::own().filter(|rank| rank.size > 1);
-            let path = rank.map_or(path.clone(), |rank| report::with_rank(&path, rank.global));
-            Book::open(mode.is_some(), Some(path))
+            Book::open(mode.is_some(), Some(report::own_copy(&path)))
                 .map_err(|why| Error::Other(format!("LIBOMPTARGET_PROFILE: {why}")))?
         }
         _ => open_for_command(mode),

@@ -34,7 +34,7 @@ pub fn needs_of(image: &Image) -> Needs {
         image.required_imports().filter(|name| !is_openmp(name)).collect();
     let imports: FxHashSet<&[u8]> = image.imports().collect();
     // Some images name no OpenMP runtime, and count on the program's.
-    let openmp = find(&|name| name.starts_with(b"libomp.so") || name.starts_with(b"libiomp5.so"));
+    let openmp = find(&is_openmp_runtime);
     let (mut needs, mut all) = (Needs::default(), Vec::from_iter(openmp.cloned()));
     needs.preload.clone_from(&all);
     for (index, name) in (0..).zip(image.needed()) {
@@ -56,6 +56,10 @@ pub fn needs_of(image: &Image) -> Needs {
     }
     // What is still open may come from a library that one of these needs in turn.
     if open.is_empty() { needs } else { Needs { preload: all, unused: 0 } }
+}
+
+pub fn is_openmp_runtime(file: &[u8]) -> bool {
+    file.starts_with(b"libomp.so") || file.starts_with(b"libiomp5.so")
 }
 
 fn for_each_export(library: &CStr, mut visit: impl FnMut(&[u8])) -> Option<()> {

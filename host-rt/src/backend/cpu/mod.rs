@@ -16,7 +16,7 @@ use coprocessor::Coprocessor;
 use ferry_abi::grid;
 use ferry_abi::protocol::Table;
 use ferry_target_rt::Executor;
-pub(crate) use libraries::loaded_files;
+pub(crate) use libraries::{is_openmp_runtime, loaded_files};
 pub use process::{set_coprocessor_environment, set_coprocessor_program};
 pub use queue::on_coprocessor_thread;
 

@@ -22,6 +22,8 @@ const INTEL: &str = "intel.c";
 /// Its peer is PoCL.
 const BUFFERS: &str = "buffers.c";
 
+const LIBOFFLOAD: &str = "liboffload.c";
+
 pub const GROUPS: &[Group] = &[
     Group { title: "overheads", unit: "µs", programs: &[("overheads.c", OVERHEADS)], pairs: &[] },
     Group {
@@ -101,6 +103,26 @@ pub const GROUPS: &[Group] = &[
         ],
         pairs: &[("runs_100000", "runs_1000"), ("pointers_100000", "pointers_1000")],
     },
+    Group {
+        title: "liboffload",
+        unit: "ns",
+        programs: &[
+            (LIBOFFLOAD, &["ol_init_shut_down", "ol_device_name", "ol_host_copy_64"]),
+            (LIBOFFLOAD, &["ol_alloc_free", "ol_alloc_free_managed", "ol_copy_64"]),
+            (LIBOFFLOAD, &["ol_queued_copy_64", "ol_queued_fill_64", "ol_launch"]),
+            (LIBOFFLOAD, &["ol_queued_launch", "ol_round_trip", "ol_event", "ol_host_function"]),
+        ],
+        pairs: &[],
+    },
+    Group {
+        title: "liboffload on 64 MiB",
+        unit: "ms",
+        programs: &[(
+            LIBOFFLOAD,
+            &["ol_host_copy_64M", "ol_copy_64M", "ol_fill_64M", "ol_launch_64M"],
+        )],
+        pairs: &[],
+    },
 ];
 
 const OVERHEADS: &[&str] = &[
@@ -150,8 +172,12 @@ impl Case {
         self.source.ends_with(BUFFERS)
     }
 
+    pub fn is_of_liboffload(&self) -> bool {
+        self.source.ends_with(LIBOFFLOAD)
+    }
+
     pub fn suits(&self, compiler: Compiler) -> bool {
-        if self.is_intel() || self.is_of_buffers() {
+        if self.is_intel() || self.is_of_liboffload() || self.is_of_buffers() {
             return compiler == Compiler::CLANG_22;
         }
         // `icx -fiopenmp` passes no descriptor for a strided update, so no runtime can do one.

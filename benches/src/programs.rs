@@ -9,7 +9,7 @@ use crate::cases::Case;
 
 /// What the stock runtime lacks to run flang's serial regions.
 pub const FLANG_CALLS: &str = "flang_calls.so";
-pub const FLANG_STOCK: &str = "/usr/lib/llvm-22/lib";
+pub const STOCK_22: &str = "/usr/lib/llvm-22/lib";
 
 pub fn build(cases: &[Case], compiler: Compiler, folder: &Path) -> Result {
     fs::create_dir_all(folder).map_err(about(folder))?;
@@ -22,6 +22,14 @@ pub fn build(cases: &[Case], compiler: Compiler, folder: &Path) -> Result {
             let mut cc = Ferry::built()?.command("cc");
             cc.args(["--regions", "--compiler"]).arg(toolchains().join("bin/clang-22")).arg("-O2");
             run(cc.arg(&case.source).arg("-o").arg(folder.join(case.program())))?.succeeded()?;
+            continue;
+        }
+        if case.is_of_liboffload() {
+            let build =
+                Build::new("cc", &case.source).flags(["-O3", "-I"]).flags([repository("include")]);
+            save(build.clone().flags(["-DKERNELS", "-shared", "-fPIC"]), "liboffload.so".as_ref())?;
+            let stock = ["-I/usr/lib/llvm-22/include", "-L", STOCK_22, "-lLLVMOffload"];
+            save(build.flags(stock).flags([format!("-Wl,-rpath,{STOCK_22}")]), case.program())?;
             continue;
         }
         let build = match case.is_of_buffers() {

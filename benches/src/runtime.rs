@@ -9,7 +9,7 @@ use ferry_tests::{Ferry, loader18, run_within};
 
 use crate::cases::{Case, START_TO_END};
 use crate::figures::median;
-use crate::programs::{FLANG_CALLS, FLANG_STOCK};
+use crate::programs::{FLANG_CALLS, STOCK_22};
 
 const STARTS: usize = 9;
 
@@ -109,7 +109,7 @@ impl Runner<'_> {
         let mut libraries = peer.libraries.as_deref();
         if case.source.extension() == Some("f90".as_ref()) {
             // `ferry cc` built it, so left alone it would run on Ferry.
-            libraries.get_or_insert(Path::new(FLANG_STOCK));
+            libraries.get_or_insert(Path::new(STOCK_22));
             command.env("LD_PRELOAD", programs.join(FLANG_CALLS));
         }
         if let Some(libraries) = libraries {

@@ -8,6 +8,7 @@ mod flang;
 mod handles;
 mod intel;
 mod liboffload;
+mod locks;
 mod openmp;
 mod plugin;
 mod rectangle;

@@ -30,3 +30,10 @@ pub struct Global {
     /// A symbol that holds the twin's address. If the image has none, `name` is the twin's symbol.
     pub cell: Option<CString>,
 }
+
+impl Global {
+    /// Whether it is a pointer through which device code reaches a variable.
+    pub fn is_reference(&self) -> bool {
+        self.len == crate::plan::POINTER && self.name.as_bytes().ends_with(b"_decl_tgt_ref_ptr")
+    }
+}

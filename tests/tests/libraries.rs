@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use ferry_tests::{Ferry, Result, about};
+use ferry_tests::{Ferry, Result, about, loader18};
 use object::read::elf::{ElfFile64, Sym};
 use object::{Endianness, elf};
 
@@ -44,6 +44,31 @@ fn every_function_of_stock_libomptarget_is_there_with_its_version() -> Result {
                 stock.iter().filter(|(name, v)| ours.get(*name) != Some(v)).collect();
             assert!(missing.is_empty(), "{file} lacks {missing:?}");
             assert!(ours.values().all(|version| version.as_deref() == Some("VERS1.0")));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_function_of_stock_liboffload_is_there_with_its_version() -> Result {
+    let soname = "libLLVMOffload.so.22.1";
+    let mut expected = functions(&Path::new("/usr/lib/llvm-22/lib").join(soname))?;
+    assert_eq!(expected.len(), 2 * 35);
+    for ending in ["", "WithCodeLoc"] {
+        expected.insert(format!("olPlatformRegisterRPCCallback{ending}"), Some("VERS1.0".into()));
+    }
+    assert_eq!(functions(&Ferry::built()?.lib().join(soname))?, expected);
+    Ok(())
+}
+
+#[test]
+fn each_plugin_has_the_36_entries_and_the_one_more_that_its_loader_asks_for() -> Result {
+    for target in ["x86_64", "cuda", "amdgpu"] {
+        let soname = format!("libomptarget.rtl.{target}.so");
+        let ours = functions(&Ferry::built()?.lib().join(&soname))?;
+        assert_eq!(ours.len(), 37);
+        if loader18::absence().is_none() {
+            assert_eq!(ours, functions(&loader18::libraries().join(soname))?);
         }
     }
     Ok(())
@@ -92,6 +117,7 @@ fn every_entry_point_of_the_core_has_its_trampoline() -> Result {
     let core = functions(&lib.join("libferry.so"))?;
     for (prefix, file) in [
         ("ferry_openmp_", "libomptarget.so"),
+        ("ferry_ol_", "libLLVMOffload.so.22.1"),
         ("ferry_michost_", "liboffloadmic_host.so.5"),
         ("ferry_mictarget_", "liboffloadmic_target.so.5"),
     ] {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Once};
 
 use ferry_abi::openmp::{
-    BinDesc, ENTRY_KIND_OPENMP, ENTRY_VERSION, Entry19, Entry22, EntryFlags, Requires,
+    BinDesc, DeviceImage, ENTRY_KIND_OPENMP, ENTRY_VERSION, Entry19, Entry22, EntryFlags, Requires,
 };
 use ferry_host_rt::{Global, HostAddr, Image, Program};
 use parking_lot::Mutex;
@@ -46,6 +46,16 @@ pub extern "C" fn unregister(desc: *const BinDesc) {
 #[unsafe(export_name = "ferry_openmp___tgt_register_requires")]
 pub extern "C" fn register_requires(flags: u64) {
     ANNOUNCED.fetch_or(flags, Ordering::Relaxed);
+}
+
+/// One image with its entry table, as a plugin gets it.
+///
+/// # Safety
+/// The image and the table are a compiler's.
+pub unsafe fn decode_image(image: &DeviceImage) -> Result<Program, String> {
+    let DeviceImage { entries_begin, entries_end, .. } = *image;
+    // SAFETY: the caller's promise.
+    unsafe { decode(&BinDesc { image_count: 1, images: image, entries_begin, entries_end }) }
 }
 
 unsafe fn decode(desc: &BinDesc) -> Result<Program, String> {

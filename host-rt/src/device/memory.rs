@@ -107,11 +107,7 @@ impl Location {
     fn simplify(self, len: usize) -> Result<Self, Error> {
         let Self::Device(device, addr) = self else { return Ok(self) };
         let started = device.ready()?;
-        if let Some((start, record)) = device.allocations.holding(addr)
-            && len as u64 > start.plus(record.len).0 - addr.0
-        {
-            return Err(Error::NotDeviceMemory { device: device.to_string(), addr, len });
-        }
+        device.check_range(addr, len)?;
         let seen = started.window.and_then(|window| window.reach(addr.0, len));
         Ok(seen.map_or(self, |seen| Self::Host(HostAddr(seen as usize))))
     }
@@ -267,6 +263,16 @@ impl Device {
         }
         self.allocations.0.write().insert(room.addr, Record { space, len, block: room.block });
         Ok(room.addr)
+    }
+
+    /// Refuses a range that starts in an allocation from [`Self::alloc`] and ends past it.
+    pub fn check_range(&self, addr: DeviceAddr, len: usize) -> Result<(), Error> {
+        match self.allocations.holding(addr) {
+            Some((start, record)) if len as u64 > start.plus(record.len).0 - addr.0 => {
+                Err(Error::NotDeviceMemory { device: self.to_string(), addr, len })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether `addr` is the start of a live allocation from [`Self::alloc`].

@@ -191,10 +191,7 @@ impl Device {
             twin = find(&global.name)?.ok_or_else(|| self.no_symbol(&global.name))?;
         }
         // Under shared memory a global is a pointer, which must lead to the host's variable.
-        if shares_host_memory
-            && global.len == POINTER
-            && global.name.as_bytes().ends_with(b"_decl_tgt_ref_ptr")
-        {
+        if shares_host_memory && global.is_reference() {
             // SAFETY: both the host's global and its twin have this size.
             unsafe {
                 self.transfer(started, Some(Transfer::contiguous(global.host, twin, POINTER)), None)

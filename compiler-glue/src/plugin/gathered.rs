@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ferry_host_rt::observe::Patch;
-use ferry_host_rt::{Construct, Device, DeviceAddr, Transfer};
+use ferry_host_rt::{Construct, Device, DeviceAddr, HostAddr, Transfer};
 use parking_lot::Mutex;
 
 use super::Result;
@@ -15,6 +15,9 @@ use super::programs::Call;
 
 /// Bounds the search for overlaps.
 const MOST_COPIES: usize = 512;
+/// An upload this small is read during the call: the loader moves its buffer of private values
+/// before it waits, which is harmless with a driver that stages at once.
+const READ_AT_ONCE: usize = 256;
 const POINTER: usize = size_of::<u64>();
 
 /// What is gathered is always some uploads, then perhaps a launch, then some downloads.
@@ -33,6 +36,8 @@ struct Uploads {
     copies: Vec<Transfer>,
     /// Pointers that the loader has written over parts of the copies.
     patches: Vec<Patch>,
+    /// The bytes of the small copies. It never outgrows its first capacity, so they stay in place.
+    saved: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -74,10 +79,10 @@ impl Gathered {
 
     /// # Safety
     /// Here and below, all that is named lives until [`Self::send`] has returned.
-    pub unsafe fn upload(&self, new: Transfer) -> Result {
+    pub unsafe fn upload(&self, mut new: Transfer) -> Result {
         self.send_unless(Rest::is_empty)?;
         let (mut uploads, range) = (self.uploads.lock(), span(new.device.0, new.len));
-        let Uploads { copies, patches } = &mut *uploads;
+        let Uploads { copies, patches, .. } = &mut *uploads;
         let is_full = copies.len() + patches.len() >= MOST_COPIES;
         let meets_patch = patches.iter().any(|patch| meet(&range, span(patch.at.0, POINTER)));
         let meets_copy = copies.iter().any(|copy| meet(&range, span(copy.device.0, copy.len)));
@@ -88,6 +93,13 @@ impl Gathered {
             let value = DeviceAddr(unsafe { new.host.as_ptr::<u64>().read_unaligned() });
             patches.push(Patch { at: new.device, value });
             return Ok(());
+        }
+        if new.len <= READ_AT_ONCE {
+            let saved = &mut uploads.saved;
+            saved.reserve(MOST_COPIES * READ_AT_ONCE - saved.len());
+            // SAFETY: the caller's promise.
+            saved.extend(unsafe { std::slice::from_raw_parts(new.host.as_ptr::<u8>(), new.len) });
+            new.host = HostAddr::of(saved[saved.len() - new.len..].as_ptr());
         }
         uploads.copies.push(new);
         Ok(())
@@ -167,6 +179,7 @@ impl Gathered {
         }
         uploads.copies.clear();
         uploads.patches.clear();
+        uploads.saved.clear();
         rest.call = None;
         rest.args.clear();
         rest.downloads.clear();

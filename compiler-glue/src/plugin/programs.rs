@@ -233,8 +233,9 @@ impl Plugin {
             }
             Route::Queue(queue) => {
                 let args = Vec::from_iter(args);
+                let launch = Operation::Launch(call.launch(), &args);
                 // SAFETY: as above; kernels are never unloaded.
-                Ok(unsafe { queue.submit(&Operation::Launch(call.launch(), &args)) }?)
+                Ok(unsafe { queue.submit_named(&launch, Some(&call.function.name)) }?)
             }
         }
     }

@@ -19,6 +19,26 @@ impl Move {
     pub const fn contiguous(dst: u64, src: u64, len: u64) -> Self {
         Self { dst, src, len, rows: 1, dst_pitch: len, src_pitch: len }
     }
+
+    /// Becomes `count` of itself at these distances, if longer runs or more rows can say that.
+    /// Every interface folds its sections with this, innermost dimension first.
+    pub fn widen(&mut self, count: u64, [dst_pitch, src_pitch]: [u64; 2]) -> bool {
+        let Self { dst, src, len, rows, .. } = *self;
+        match rows {
+            _ if count == 1 => {}
+            1 if [dst_pitch, src_pitch] == [len; 2] => {
+                *self = Self::contiguous(dst, src, len * count)
+            }
+            1 if dst_pitch.min(src_pitch) >= len => {
+                *self = Self { rows: count, dst_pitch, src_pitch, ..*self };
+            }
+            2.. if [dst_pitch, src_pitch] == [rows * self.dst_pitch, rows * self.src_pitch] => {
+                self.rows *= count;
+            }
+            _ => return false,
+        }
+        true
+    }
 }
 
 /// `slices` planes like the first one.

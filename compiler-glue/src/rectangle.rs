@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use ferry_abi::transfer::Move;
 use ferry_host_rt::{Error, Location, Rows};
 
 /// One side of a rectangular copy: its array, and the offsets and sizes by dimension.
@@ -55,11 +56,16 @@ pub unsafe fn rectangle_job(
         (volume.to_vec(), lay_out(dst, element, volume)?, lay_out(src, element, volume)?)
     };
     Ok(move || {
-        // The last dimension is a run, the one before it the rows, and any others count planes.
-        let (outer, len) = (volume.len().saturating_sub(2), volume[volume.len() - 1] * element);
-        let rows = if volume.len() > 1 { volume[outer] } else { 1 };
-        let plane =
-            Rows { len, rows, dst_pitch: dst_pitches[outer], src_pitch: src_pitches[outer] };
+        if volume.contains(&0) {
+            return Ok(());
+        }
+        // The inner dimensions make one plane, and any others count planes.
+        let (mut plane, mut outer) = (Move::contiguous(0, 0, element as u64), volume.len());
+        let pitches = |inner: usize| [dst_pitches[inner] as u64, src_pitches[inner] as u64];
+        while outer > 0 && plane.widen(volume[outer - 1] as u64, pitches(outer - 1)) {
+            outer -= 1;
+        }
+        let plane = Rows::of(&plane);
         (0..volume[..outer].iter().product()).try_for_each(|mut index: usize| {
             let (mut dst, mut src) = (dst, src);
             for dimension in (0..outer).rev() {

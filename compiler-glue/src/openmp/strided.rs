@@ -1,6 +1,7 @@
 //! Decodes the sections with gaps that `target update` takes.
 
 use ferry_abi::openmp::{Dimension, MapType};
+use ferry_abi::transfer::Move;
 use ferry_host_rt::{Error, HostAddr, Item};
 
 use super::items::{Arrays, Clause};
@@ -110,17 +111,14 @@ fn add_planes(
     mut plane: Item,
     items: &mut Vec<Item>,
 ) {
-    while let Some((inner, outer)) = dimensions.split_last() {
-        let (count, stride) = (inner.count as usize, inner.stride as usize);
-        match plane.more_rows {
-            _ if count == 1 => {}
-            0 if stride == plane.len => plane.len *= count,
-            0 => (plane.more_rows, plane.pitch) = (count - 1, stride),
-            more if stride == (more + 1) * plane.pitch => plane.more_rows = (more + 1) * count - 1,
-            _ => break,
-        }
+    let mut runs = Move::contiguous(0, 0, plane.len as u64);
+    while let Some((inner, outer)) = dimensions.split_last()
+        && runs.widen(inner.count, [inner.stride; 2])
+    {
         dimensions = outer;
     }
+    (plane.len, plane.more_rows) = (runs.len as usize, runs.rows as usize - 1);
+    plane.pitch = if runs.rows > 1 { runs.dst_pitch as usize } else { 0 };
     let planes: u64 = dimensions.iter().map(|dimension| dimension.count).product();
     items.extend((0..planes).map(|mut index| {
         let offset = dimensions.iter().rev().map(|dimension| {

@@ -64,7 +64,7 @@ impl Rows {
         Self { len, rows: 1, dst_pitch: len, src_pitch: len }
     }
 
-    pub(crate) fn of(one: &Move) -> Self {
+    pub fn of(one: &Move) -> Self {
         let [len, rows, dst_pitch, src_pitch] =
             [one.len, one.rows, one.dst_pitch, one.src_pitch].map(|count| count as usize);
         Self { len, rows, dst_pitch, src_pitch }

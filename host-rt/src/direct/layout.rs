@@ -99,24 +99,14 @@ impl Placed {
 }
 
 /// The copy between two boxes, with as few and as long runs as their pitches allow.
-pub(super) fn between(dst: &Placed, src: &Placed, [mut len, rows, slices]: [u64; 3]) -> Rect {
-    let axes = [(rows, dst.row_pitch, src.row_pitch), (slices, dst.slice_pitch, src.slice_pitch)];
-    let (mut kept, mut used) = ([(1, len, len); 2], 0);
-    for (count, dst_pitch, src_pitch) in axes.into_iter().filter(|axis| axis.0 > 1) {
-        let (inner, inner_dst, inner_src) = kept[0];
-        match used {
-            0 if (dst_pitch, src_pitch) == (len, len) => len *= count,
-            1 if (dst_pitch, src_pitch) == (inner * inner_dst, inner * inner_src) => {
-                kept[0].0 *= count;
-            }
-            _ => (kept[used], used) = ((count, dst_pitch, src_pitch), used + 1),
-        }
+pub(super) fn between(dst: &Placed, src: &Placed, [len, rows, mut slices]: [u64; 3]) -> Rect {
+    let mut plane = Move::contiguous(dst.start, src.start, len);
+    plane.widen(rows, [dst.row_pitch, src.row_pitch]);
+    let mut pitches = [dst.slice_pitch, src.slice_pitch];
+    if plane.widen(slices, pitches) {
+        (slices, pitches) = (1, [plane.dst_pitch, plane.src_pitch].map(|row| row * plane.rows));
     }
-    let (rows, dst_pitch, src_pitch) = if used > 0 { kept[0] } else { (1, len, len) };
-    let (slices, dst_slice_pitch, src_slice_pitch) =
-        if used > 1 { kept[1] } else { (1, rows * dst_pitch, rows * src_pitch) };
-    let plane = Move { dst: dst.start, src: src.start, len, rows, dst_pitch, src_pitch };
-    Rect { plane, slices, dst_slice_pitch, src_slice_pitch }
+    Rect { plane, slices, dst_slice_pitch: pitches[0], src_slice_pitch: pitches[1] }
 }
 
 #[cfg(test)]

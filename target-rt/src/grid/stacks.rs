@@ -6,8 +6,9 @@ use std::cell::Cell;
 use corosensei::stack::{Stack, StackPointer};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-/// More than the 512 KiB that a GPU allows an item. The odd part spreads them over the cache sets.
-const STACK: usize = (576 << 10) + 320;
+/// More than the 512 KiB that a GPU allows an item. Its odd counts of pages and of lines spread the
+/// stacks over the sets of the TLB and of the caches.
+const STACK: usize = (580 << 10) + 320;
 
 struct Mapping {
     start: usize,

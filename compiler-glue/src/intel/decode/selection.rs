@@ -1,6 +1,7 @@
 //! Which bytes of an object an item selects.
 
 use ferry_abi::intel::{DimDesc, DopeDim, Interval, MAX_RANK};
+use ferry_abi::transfer::Move;
 
 use super::Mistake;
 
@@ -216,20 +217,14 @@ impl Blocks {
 
 /// Folds as many of the inner axes as it can into one block, and returns the others.
 fn innermost_block(offset: i64, element: i64, mut axes: &[Axis]) -> (Block, &[Axis]) {
-    let mut block = Block { offset, len: element as u64, rows: 1, pitch: element as u64 };
-    while let Some((&Axis { count, pitch }, outer)) = axes.split_first() {
-        let count = count as u64;
-        match (u64::try_from(pitch), block.rows) {
-            _ if count == 1 => {}
-            (Ok(pitch), 1) if pitch == block.len => block.len *= count,
-            (Ok(pitch), 1) if pitch > block.len => (block.rows, block.pitch) = (count, pitch),
-            (Ok(pitch), rows) if rows > 1 && pitch == rows * block.pitch => block.rows *= count,
-            _ => break,
-        }
+    let mut block = Move::contiguous(0, 0, element as u64);
+    while let Some((&Axis { count, pitch }, outer)) = axes.split_first()
+        && (pitch >= 0 || count == 1)
+        && block.widen(count as u64, [pitch as u64; 2])
+    {
         axes = outer;
     }
-    block.pitch = block.pitch.max(block.len);
-    (block, axes)
+    (Block { offset, len: block.len, rows: block.rows, pitch: block.dst_pitch }, axes)
 }
 
 impl Pair {

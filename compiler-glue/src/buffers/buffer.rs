@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::devices::device;
 use super::maps::Maps;
-use super::status::{Kind, Out, Result, Status, give, invalid, list};
+use super::status::{Kind, Out, Result, Status, give, invalid};
 use crate::handles::Handle;
 
 const PINNED: c_uint = 1 << 4;
@@ -106,8 +106,7 @@ unsafe fn create(owner: Handle, flags: c_uint, size: usize, contents: *const u8)
         allocate(owner, if flags & PINNED == 0 { Space::Device } else { Space::Host }, size)?;
     if !contents.is_null() {
         // SAFETY: the contents have the buffer's size.
-        let contents = unsafe { list(contents, size, "the contents") }?;
-        Queue::new(device(owner)?)?.write(&memory, contents)?;
+        direct::copy(memory.view(), unsafe { View::of_host(contents, size) })?;
     }
     Ok(Buffer::new(Memory::Own(memory), flags))
 }

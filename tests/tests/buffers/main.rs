@@ -14,11 +14,14 @@ const DEVICES: &[&str] =
 fn main() -> Result<ExitCode> {
     let mut trials = Vec::new();
     for device in DEVICES {
-        for name in ["memory", "programs", "beside_pocl"] {
-            let source = repository(format!("tests/programs/buffers/{name}.c"));
+        let own = ["memory", "programs", "beside_pocl"]
+            .map(|it| format!("tests/programs/buffers/{it}.c"));
+        for source in own.iter().map(repository).chain([repository("examples/buffers.c")]) {
             let program = Arc::new(Program::read(&source)?);
+            let stem = source.file_stem().unwrap_or_default().display();
             for case in program.cases.iter().cloned() {
-                let name = format!("{name}::{}::{device}", case.name.as_deref().unwrap_or(""));
+                let name =
+                    format!("{stem}::{}::{device}", case.name.as_deref().unwrap_or("example"));
                 let program = program.clone();
                 trials
                     .push(Trial::ignorable_test(name, move || Ok(test(&program, &case, device)?)));

@@ -16,6 +16,7 @@ use std::{env, fs};
 mod redirect;
 
 const CORE: &str = "libferry.so";
+const FAMILIES: &[&str] = &["libferry_mpi.so", "libferry_hdf5.so", "libferry_fortran.so"];
 
 struct Library {
     /// The `<library>` part of its entry points' names.
@@ -50,6 +51,7 @@ const LIBRARIES: &[Library] = &[
     Library {
         name: "openmp",
         sonames: &["libomptarget.so", "libomptarget.so.19.1", "libomptarget.so.22.1"],
+        callbacks: &["EmissaryMPI", "EmissaryHDF5", "EmissaryReserve"],
         symbol_version: Some("VERS1.0"),
         ..PLAIN
     },
@@ -106,7 +108,7 @@ fn main() -> Result<()> {
         layout.link(library, &library.symbols(&source))?;
     }
     layout.build_redirect()?;
-    for name in [CORE, "ferry-coprocessor"] {
+    for name in [CORE, "ferry-coprocessor"].iter().chain(FAMILIES) {
         symlink(&Path::new("..").join(name), &layout.lib.join(name))?;
     }
     let headers = Path::new(&variable("CARGO_MANIFEST_DIR")?).with_file_name("include");

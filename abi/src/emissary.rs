@@ -1,6 +1,6 @@
 //! Emissary: host calls by family and function number, with typed arguments.
 
-use core::ffi::c_char;
+use core::ffi::{c_char, c_void};
 
 pub const FORTRT: u32 = 1;
 pub const PRINT: u32 = 2;
@@ -28,7 +28,16 @@ pub mod key {
     pub const ENCLOSED: u32 = 1 << 31;
 }
 
-/// `FerryArgument`. A message is an array of them, the id first.
+/// `FerryMessage`, the start of a tray. The arguments follow, and then their strings.
+#[repr(C)]
+pub struct Head {
+    /// The length of the whole message.
+    pub len: u32,
+    pub count: u32,
+    pub id: u64,
+}
+
+/// `FerryArgument`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Argument {
@@ -65,8 +74,20 @@ pub struct ArgBuf {
 
 /// Gets the argument buffer, its parts, and one word for each argument.
 pub type Handler = unsafe extern "C" fn(*mut c_char, *mut ArgBuf, *mut u64) -> u64;
+/// Goes on with a call that its handler has put off.
+pub type Continuation = unsafe extern "C" fn(*mut ArgBuf, *mut c_void) -> u64;
+/// Serves a call in the caller's own thread. Gets a context, the id and the arguments.
+pub type Direct = unsafe extern "C" fn(*const c_void, u64, *const Argument, u32) -> u64;
+
+/// What a handler does with a device buffer. Without this, its bytes are not defined.
+pub const READS: u32 = 1;
+/// All of its bytes go back.
+pub const WRITES: u32 = 2;
+/// It reads, and only the bytes that it changes go back: the kernel may be using those between.
+pub const SPARSE: u32 = 4;
 
 layouts! {
+    Head = 16 { len: 0, count: 4, id: 8 }
     Argument = 16 { key: 0, len: 4, value: 8 }
     ArgBuf = 48 { count: 4, family: 8, function: 12, data_not_used: 16, keys: 24, values: 32, strings: 40 }
 }

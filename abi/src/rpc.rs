@@ -21,9 +21,10 @@ pub const FERRY_CLIENT: &CStr = c"ferry_rpc_client";
 /// What clang makes of [`FERRY_CLIENT`] under `requires unified_shared_memory`.
 pub const FERRY_CLIENT_POINTER: &CStr = c"ferry_rpc_client_decl_tgt_ref_ptr";
 
+pub const CLIENTS: [&CStr; 4] = [LLVM_19_CLIENT, LLVM_CLIENT, FERRY_CLIENT, FERRY_CLIENT_POINTER];
+
 pub fn is_client(symbol: &[u8]) -> bool {
-    let all = [LLVM_19_CLIENT, LLVM_CLIENT, FERRY_CLIENT, FERRY_CLIENT_POINTER];
-    all.iter().any(|name| name.to_bytes() == symbol)
+    CLIENTS.iter().any(|name| name.to_bytes() == symbol)
 }
 
 pub type Packet = [u64; 8];
@@ -69,8 +70,9 @@ pub const CLIENT_VERSION: u32 = 1;
 /// `FerryRpcClient` of `<ferry/rpc.h>`.
 #[repr(C)]
 pub struct Client {
+    /// Zero until the host has filled this in.
     pub version: u32,
-    /// Zero in an image, unless it runs another width than its device.
+    /// How many packets and trays each port has.
     pub lanes: u32,
     pub buffer: u64,
     /// `tray_len` bytes for each lane of each port, for what a packet cannot hold.
@@ -78,7 +80,7 @@ pub struct Client {
     pub tray_len: u64,
     /// On a CPU: the word on which the server sleeps.
     pub doorbell: u64,
-    /// In the host's own process: a function that serves an Emissary call, and its first argument.
+    /// In the host's own process: a [`Direct`](crate::emissary::Direct) and its first argument.
     pub direct: u64,
     pub context: u64,
     /// A word for each port, which only the device uses.

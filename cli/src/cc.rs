@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::calls::{self, Calls};
 use crate::compiler::{Compiler, Family};
 use crate::regions::Regions;
 use crate::{Error, Install, error};
@@ -29,6 +30,9 @@ pub struct Cc {
     /// clang, nvcc or hipcc, for --regions with --offload-arch [default: the newest clang]
     #[arg(long, requires = "regions", value_name = "CC")]
     gpu_compiler: Option<PathBuf>,
+    /// Let device code call these libraries of the host's (<ferry/emissary.h>)
+    #[arg(long, value_delimiter = ',', ignore_case = true, conflicts_with = "regions")]
+    calls: Vec<Calls>,
     /// Print the command instead of running it (with --regions: print each one as it runs)
     #[arg(long)]
     show: bool,
@@ -41,7 +45,8 @@ pub struct Cc {
 }
 
 impl Cc {
-    pub fn execute(&self, install: &Install) -> Result<(), Error> {
+    pub fn execute(mut self, install: &Install) -> Result<(), Error> {
+        self.calls.extend(calls::take_from(&mut self.args)?);
         if self.regions {
             return self.build_regions(install);
         }
@@ -51,10 +56,42 @@ impl Cc {
         };
         let mut command = Command::new(&compiler.program);
         command.args(self.arguments(compiler.family, install));
+        let links = !self.has(NO_LINK_FLAGS);
+        for calls in self.calls.iter().filter(|_| !self.only_asks()) {
+            command.args(calls.dependency(&compiler, &self.args, links));
+        }
+        let needs_stubs = compiler.family == Family::Flang && self.calls.contains(&Calls::Fortran);
+        if needs_stubs && links && !self.only_asks() {
+            return self.link_with_stubs(command, install);
+        }
         if !self.show {
             return Err(error::exec(command));
         }
         println!("{}", spell(&command));
+        Ok(())
+    }
+
+    fn link_with_stubs(&self, mut link: Command, install: &Install) -> Result<(), Error> {
+        let scratch = tempfile::tempdir().map_err(Error::Scratch)?;
+        let chooses = |arg: &&OsStr| is_one_of(arg, OPENMP_FLAGS) || is_one_of(arg, TARGET_FLAGS);
+        let offload = link.get_args().filter(chooses).map(OsString::from);
+        let object = scratch.path().join("emissary_fortran.o");
+        let (compile, flags) =
+            calls::fortran_stubs(link.get_program().as_ref(), offload, install, &object)?;
+        link.args(flags);
+        for mut command in [compile, link] {
+            if self.show {
+                println!("{}", spell(&command));
+                continue;
+            }
+            let program = PathBuf::from(command.get_program());
+            let status = command
+                .status()
+                .map_err(|source| Error::Start { program: program.clone(), source })?;
+            if !status.success() {
+                return Err(Error::CompilerFailed { program, status });
+            }
+        }
         Ok(())
     }
 
@@ -80,11 +117,24 @@ impl Cc {
             all.extend(["-L".into(), install.lib.clone().into()]);
             all.extend(["-Xlinker", "-rpath", "-Xlinker"].map(OsString::from));
             all.push(install.lib.clone().into());
+            // Nothing refers to these, and what they refer to may come in an archive.
+            for calls in &self.calls {
+                all.extend(
+                    [
+                        "-Wl,--push-state,--no-as-needed",
+                        calls.library(),
+                        "-lferry-api",
+                        "-Wl,--pop-state",
+                    ]
+                    .map(OsString::from),
+                );
+            }
         }
         all.extend(self.args.iter().cloned());
         all.extend(["-I".into(), install.include.clone().into()]);
         if links {
             all.extend(self.libraries(family).iter().map(OsString::from));
+            all.extend(["-Xlinker".into(), install.include.join("ferry/api.ld").into()]);
         }
         all
     }
@@ -118,9 +168,12 @@ impl Cc {
 
     /// Whether one of `flags` was given, alone or as `FLAG=VALUE`.
     fn has(&self, flags: &[&str]) -> bool {
-        let mut names = self.args.iter().filter_map(|arg| arg.to_str()?.split('=').next());
-        names.any(|name| flags.contains(&name))
+        self.args.iter().any(|arg| is_one_of(arg, flags))
     }
+}
+
+fn is_one_of(arg: &OsStr, flags: &[&str]) -> bool {
+    arg.to_str().and_then(|arg| arg.split('=').next()).is_some_and(|name| flags.contains(&name))
 }
 
 pub fn spell(command: &Command) -> String {

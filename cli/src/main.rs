@@ -1,6 +1,7 @@
 //! The `ferry` command.
 
 mod backtrace;
+mod calls;
 mod cc;
 mod check;
 mod compiler;

@@ -112,6 +112,7 @@ fn serve(lane: &Lane, executor: Executor) {
         let outcome = unsafe { executor.execute(&words) };
         crate::flush_stdout();
         lane.answer(ticket, &outcome);
+        crate::calls::wake_host();
     }
 }
 

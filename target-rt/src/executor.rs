@@ -44,12 +44,8 @@ impl Executor {
                     ));
                     None
                 }
-                Command::Call(call) => Some(run(&call).inspect(|_| crate::calls::kernel_ended())?),
-                Command::Grid(call) => {
-                    let report = grid::run(&call);
-                    crate::calls::kernel_ended();
-                    Some(report)
-                }
+                Command::Call(call) => Some(run(&call)?),
+                Command::Grid(call) => Some(grid::run(&call)),
                 Command::Preload { path } => {
                     // If this fails, loading the image does too, and says why.
                     libc::dlopen(path as *const c_char, libc::RTLD_LAZY | libc::RTLD_GLOBAL);

@@ -21,7 +21,7 @@ pub struct Compiler {
     pub name: &'static str,
     /// The wrapper for each source extension.
     drivers: &'static [(&'static str, &'static str)],
-    flags: &'static [&'static str],
+    pub flags: &'static [&'static str],
 }
 
 impl Compiler {

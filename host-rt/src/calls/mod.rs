@@ -1,22 +1,34 @@
-//! The server for calls from device code to the host.
+//! The server for calls from device code to the host. `docs/host-calls.md` is its manual.
+//!
+//! [`serve`] wraps a back end, so the server is the same for every device and every interface.
 
-use std::ffi::c_void;
+mod c_library;
+mod callbacks;
+mod channel;
+mod clients;
+pub mod emissary;
+mod files;
+mod format;
+mod memory;
+mod port;
+mod print;
+mod served;
+mod server;
 
-use parking_lot::RwLock;
+pub use c_library::{HostFunction, allow_function};
+pub use callbacks::{Callback, register_callback};
+pub use port::{Fault, Port};
+pub(crate) use served::serve;
 
-pub type Callback = unsafe extern "C" fn(*mut c_void, u32) -> u32;
-
-static CALLBACKS: RwLock<Vec<Callback>> = RwLock::new(Vec::new());
-
-/// Has `callback` see each port before the built-in handlers do. A duplicate is dropped.
-pub fn register_callback(callback: Callback) {
-    let mut all = CALLBACKS.write();
-    if !all.iter().any(|known| std::ptr::fn_addr_eq(*known, callback)) {
-        all.push(callback);
-    }
-}
+/// The most bytes of a string, a stream, or a buffer that only its kernel can reach.
+const LONGEST: usize = 1 << 30;
 
 /// Whether an image calls the host. Its constructors wait for [`crate::backend::Module::construct`].
 pub fn has_client(image: &crate::Image) -> bool {
     image.symbols().any(|symbol| ferry_abi::rpc::is_client(symbol.name))
+}
+
+fn report(refusal: &str) {
+    crate::output::flush_host();
+    crate::output::print_line(&format!("ferry: error: {refusal}"));
 }

@@ -117,6 +117,7 @@ impl Device {
         let largest_pooled = threshold.unwrap_or(u64::MAX);
         let refuse = |error| Error::Other(format!("{self} cannot start: {error}"));
         let backend = self.adapter.start(self.numbering()).map_err(refuse)?;
+        let backend = crate::calls::serve(&*self.adapter, backend);
         Ok(Started { window: backend.window(), backend, largest_pooled })
     }
 

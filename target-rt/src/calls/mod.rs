@@ -24,7 +24,7 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
-    pub fn ring(&self) {
+    pub extern "C" fn ring(&self) {
         self.bell.set(self.bell.get().wrapping_add(1));
     }
 }
@@ -35,6 +35,7 @@ static DOORBELL: OnceLock<&Doorbell> = OnceLock::new();
 pub fn binding(import: &CStr) -> Option<usize> {
     match import.to_bytes() {
         b"ferry_rpc_await" => Some(await_flag as *const () as usize),
+        b"ferry_rpc_ring" => Some(Doorbell::ring as *const () as usize),
         b"ferry_rpc_reaches" => Some(is_accessible as *const () as usize),
         _ => None,
     }
@@ -42,14 +43,14 @@ pub fn binding(import: &CStr) -> Option<usize> {
 
 /// Notes the doorbell of an image whose client the host has filled in.
 pub fn connect(client: &Client) {
-    if crate::is_coprocessor() && client.doorbell != 0 {
+    if client.direct == 0 && client.doorbell != 0 {
         // SAFETY: a device has one doorbell, which lasts as long as it does.
         DOORBELL.get_or_init(|| unsafe { &*(client.doorbell as *const Doorbell) });
     }
 }
 
-/// Call it when a kernel has ended: the host thread that waits for it may sleep on the doorbell.
-pub fn kernel_ended() {
+/// Call it after answering the host, whose waiting thread may sleep on the doorbell.
+pub fn wake_host() {
     DOORBELL.get().inspect(|doorbell| doorbell.ring());
 }
 

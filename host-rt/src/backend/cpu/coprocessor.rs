@@ -5,7 +5,7 @@ mod death;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use death::Death;
 use ferry_abi::protocol::{Reply, VERSION};
@@ -35,6 +35,15 @@ pub enum Due {
     AtOnce,
     Soon,
     Later,
+}
+
+/// Commands whose answer has not been collected.
+pub struct Request {
+    number: usize,
+    /// The lane's previous ticket, and this one's.
+    tickets: [u32; 2],
+    patience: Patience,
+    watched: Option<Instant>,
 }
 
 pub struct Coprocessor {
@@ -115,14 +124,14 @@ impl Coprocessor {
         self.mailbox.orders.wake();
     }
 
-    /// Sends commands on a lane that the caller holds, and waits for the answer.
-    pub fn exchange(
+    /// Sends commands on a lane that the caller holds until it has collected the answer.
+    pub fn post(
         &self,
         lane: usize,
         ticket: &mut u32,
         words: &[u64],
         due: Due,
-    ) -> Result<Reply, DeviceError> {
+    ) -> Result<Request, DeviceError> {
         self.check_alive()?;
         let (number, lane) = (lane, self.lane(lane)?);
         let own = crew::core();
@@ -136,10 +145,28 @@ impl Coprocessor {
             Due::Later => Patience::NONE,
         };
         let previous = std::mem::replace(ticket, lane.post(*ticket, words));
-        if !patience.poll(|| lane.answered().get() == *ticket) {
-            let watch =
-                || self.watch(lane, [previous, *ticket]).map(|death| death.seen_from(Some(number)));
-            lane.answered().sleep_until(*ticket, WATCH, || watch().map_or(Ok(()), Err))?;
+        Ok(Request { number, tickets: [previous, *ticket], patience, watched: None })
+    }
+
+    /// Does not wait.
+    pub fn has_answered(&self, request: &mut Request) -> Result<bool, DeviceError> {
+        let lane = self.lane(request.number)?;
+        let has_answered = lane.answered().get() == request.tickets[1];
+        if !has_answered && request.watched.get_or_insert_with(Instant::now).elapsed() > WATCH {
+            request.watched = None;
+            let death = self.watch(lane, request.tickets);
+            death.map_or(Ok(()), |death| Err(death.seen_from(Some(request.number))))?;
+        }
+        Ok(has_answered)
+    }
+
+    /// Waits for the answer.
+    pub fn collect(&self, request: Request) -> Result<Reply, DeviceError> {
+        let Request { number, tickets, patience, .. } = request;
+        let lane = self.lane(number)?;
+        if !patience.poll(|| lane.answered().get() == tickets[1]) {
+            let watch = || self.watch(lane, tickets).map(|death| death.seen_from(Some(number)));
+            lane.answered().sleep_until(tickets[1], WATCH, || watch().map_or(Ok(()), Err))?;
         }
         lane.read_answer().map_err(|text| match self.is_intact() {
             true => DeviceError::Failed(text),

@@ -13,7 +13,7 @@ use ferry_target_rt::crew;
 use ferry_target_rt::mailbox::{LANE_WORDS, LANES};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::coprocessor::{Due, SOON};
+use super::coprocessor::{Coprocessor, Due, Request, SOON};
 use super::module::CpuKernel;
 use super::pace::Pace;
 use super::{Cpu, Link};
@@ -49,6 +49,7 @@ pub struct CpuQueue<'a> {
     /// The launch that has not been waited for: its pace, its trip count, and if it runs alone.
     running: Option<(*const Pace, u64, bool)>,
     due: Due,
+    posted: Option<Request>,
 }
 
 thread_local!(static OWN_LANE: Cell<Option<usize>> = const { Cell::new(None) });
@@ -73,7 +74,7 @@ impl Cpu {
         }
         state.words.clear();
         let due = if brief { Due::AtOnce } else { Due::Soon };
-        Ok(CpuQueue { device: self, lane, state, running: None, due })
+        Ok(CpuQueue { device: self, lane, state, running: None, due, posted: None })
     }
 
     fn take_lane(&self, brief: bool) -> (usize, MutexGuard<'_, LaneState>) {
@@ -120,22 +121,30 @@ impl CpuQueue<'_> {
     }
 
     pub fn deliver(&mut self) -> Result<Reply, DeviceError> {
-        let LaneState { ticket, words, .. } = &mut *self.state;
+        let words = &self.state.words;
         let reply = match &self.device.link {
             _ if words.is_empty() => Ok(Reply::default()),
             Link::InProcess(executor) => {
                 // SAFETY: those who pushed the commands promised that they are sound.
                 unsafe { executor.execute(words) }.map_err(DeviceError::Failed)
             }
-            Link::Coprocessor(_) if words.len() > LANE_WORDS => Err(DeviceError::Failed(format!(
-                "a region has more than {LANE_WORDS} words of arguments; pass fewer variables"
-            ))),
             Link::Coprocessor(coprocessor) => {
-                coprocessor.exchange(self.lane, ticket, words, self.due)
+                self.request(coprocessor).and_then(|request| coprocessor.collect(request))
             }
         };
-        words.clear();
+        self.state.words.clear();
         reply
+    }
+
+    /// Posts the commands, unless polling has done that.
+    fn request(&mut self, coprocessor: &Coprocessor) -> Result<Request, DeviceError> {
+        let LaneState { ticket, words, .. } = &mut *self.state;
+        if words.len() > LANE_WORDS {
+            return Err(DeviceError::Failed(format!(
+                "a region has more than {LANE_WORDS} words of arguments; pass fewer variables"
+            )));
+        }
+        self.posted.take().map_or_else(|| coprocessor.post(self.lane, ticket, words, self.due), Ok)
     }
 }
 
@@ -174,6 +183,16 @@ impl Queue for CpuQueue<'_> {
 
     fn wait_fence(&mut self, _: usize) -> Result<(), DeviceError> {
         self.wait()
+    }
+
+    fn poll(&mut self) -> Result<bool, DeviceError> {
+        match &self.device.link {
+            Link::Coprocessor(coprocessor) if !self.state.words.is_empty() => {
+                let request = self.request(coprocessor)?;
+                coprocessor.has_answered(self.posted.insert(request))
+            }
+            _ => self.wait().map(|()| true),
+        }
     }
 
     fn wait(&mut self) -> Result<(), DeviceError> {

@@ -65,7 +65,7 @@ impl Table {
 }
 
 impl Places {
-    fn of(&mut self, line: &Line) -> Place {
+    pub fn of(&mut self, line: &Line) -> Place {
         let called_from = |code: &Code| {
             let frame = self.0.frames(code.file.as_ref(), code.address).swap_remove(0);
             let file = code.file.rsplit('/').next().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Finds copies that moved nothing new, by comparing each with the one before it of the same range.
 //!
-//! Hashing costs about as much as copying. So all copies are compared only while that takes a
-//! hundredth of the run; beyond that, short runs of them are, at growing intervals.
+//! Hashing costs about as much as copying. So all copies are compared only while that takes half a
+//! percent of the run; beyond that, short runs of them are, at growing intervals.
 
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -65,7 +65,7 @@ impl Audit {
 
     /// Notes a copy that `flow` has counted, and tells whether its hash is wanted.
     pub fn admit(&mut self, range: Range, way: Way, flow: &mut Flow, elapsed: u64) -> bool {
-        let is_affordable = self.spent <= ALLOWANCE + elapsed / 100;
+        let is_affordable = self.spent <= ALLOWANCE + elapsed / 200;
         let is_due = flow.copies.is_power_of_two() && flow.copies.ilog2().is_multiple_of(3);
         let past = self.past(range);
         flow.successors += u64::from(past.way.is_some());

@@ -1,11 +1,13 @@
 //! All that a process has measured, and the files that it goes to.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::Path;
 
 use super::audit::Audit;
+use super::chrome::Trace;
 use super::ledger::Ledger;
-use super::summary::Totals;
+use super::summary::{Line, Totals};
 use super::timeline::Timeline;
 use super::{Span, TOOL, now};
 use crate::observe::{Call, report};
@@ -21,22 +23,25 @@ pub struct Book {
     pub vacancies: u64,
     /// Whether `ferry profile` is waiting for the summary.
     is_reporting: bool,
-    timeline: Option<(Timeline, PathBuf)>,
+    timeline: Option<Timeline>,
+    /// Where the trace goes, if no command makes it.
+    own_trace: Option<File>,
     first_call: Option<u64>,
     next_save: u64,
 }
 
 impl Book {
-    pub fn open(is_reporting: bool, trace: Option<PathBuf>) -> Result<Self, String> {
-        let create = |path: PathBuf| match Timeline::create(&path) {
-            Ok(timeline) => Ok((timeline, path)),
-            Err(error) => Err(format!("cannot write {path:?}: {error}")),
-        };
+    pub fn new(is_reporting: bool, timeline: Option<File>) -> Self {
         let mut book =
-            Self { is_reporting, timeline: trace.map(create).transpose()?, ..Self::default() };
+            Self { is_reporting, timeline: timeline.map(Timeline::new), ..Self::default() };
         let date = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        book.ledger.summary.epoch = date.saturating_sub(now());
-        Ok(book)
+        (book.ledger.summary.epoch, book.ledger.summary.opened) = (date, now());
+        book
+    }
+
+    pub fn with_own_trace(is_reporting: bool, path: &Path) -> io::Result<Self> {
+        let own_trace = Some(File::create(path)?);
+        Ok(Self { own_trace, ..Self::new(is_reporting, Some(tempfile::tempfile()?)) })
     }
 
     /// `spans` has the call itself, then its steps.
@@ -45,11 +50,11 @@ impl Book {
         summary.lines[line].totals += totals;
         summary.elapsed =
             summary.elapsed.max(end.saturating_sub(*self.first_call.get_or_insert(start)));
-        if let Some((timeline, _)) = &mut self.timeline {
+        if let Some(timeline) = &mut self.timeline {
             if timeline.is_full() {
                 summary.untraced_calls += 1;
             } else {
-                let written = timeline.add(call, line, &summary.lines[line], spans);
+                let written = timeline.add(call, line, spans, &mut summary.queues);
                 self.heed(written);
             }
         }
@@ -63,7 +68,7 @@ impl Book {
 
     #[cold]
     fn save(&mut self) {
-        let flushed = self.timeline.as_mut().map_or(Ok(()), |(timeline, _)| timeline.flush());
+        let flushed = self.timeline.as_mut().map_or(Ok(()), |timeline| timeline.file.flush());
         self.heed(flushed);
         if self.is_reporting {
             report::save(TOOL, &self.ledger.summary);
@@ -71,27 +76,35 @@ impl Book {
     }
 
     fn heed(&mut self, written: io::Result<()>) {
-        if let Err(error) = written
-            && let Some((_, path)) = self.timeline.take()
-        {
-            warn(&path, error);
+        if let Err(error) = written {
+            self.timeline = None;
+            warn(error);
         }
     }
 
     pub fn close(&mut self) {
         self.ledger.summary.is_complete = true;
-        if let Some((timeline, path)) = self.timeline.take() {
-            if self.ledger.summary.untraced_calls > 0 && !self.is_reporting {
-                warn(&path, "a viewer would not open more");
-            }
-            timeline.close().unwrap_or_else(|error| warn(&path, error));
-        }
         if self.first_call.is_some() {
             self.save();
         }
+        if let (Some(timeline), Some(file)) = (self.timeline.take(), self.own_trace.take()) {
+            self.write_trace(timeline, file).unwrap_or_else(warn);
+        }
+    }
+
+    fn write_trace(&self, timeline: Timeline, file: File) -> io::Result<()> {
+        let (summary, mut events) = (&self.ledger.summary, timeline.file.into_inner()?);
+        if summary.untraced_calls > 0 {
+            warn("a viewer would not open more");
+        }
+        events.rewind()?;
+        let mut trace = Trace::new(file, summary.epoch)?;
+        let place = |line: &Line| line.source.as_ref().map(ToString::to_string);
+        trace.add(&report::Process::this(), summary, events, place)?;
+        trace.close()
     }
 }
 
-fn warn(path: &Path, why: impl std::fmt::Display) {
-    crate::output::print_line(&format!("ferry: warning: the trace {path:?} is cut short: {why}"));
+fn warn(why: impl std::fmt::Display) {
+    crate::output::print_line(&format!("ferry: warning: the trace is cut short: {why}"));
 }

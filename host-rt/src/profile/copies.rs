@@ -41,11 +41,11 @@ impl Profiler {
         if transfers.iter().all(|one| one.bytes() < SHORTEST) {
             return;
         }
-        let start = now();
-        choose(&mut self.book(), call, frame.line, transfers, way, start, chosen);
+        choose(&mut self.book(), call, frame, transfers, way, chosen);
         if chosen.is_empty() {
             return;
         }
+        let start = now();
         chosen.iter_mut().for_each(|one| one.examine(call, way));
         let Book { ledger, audit, .. } = &mut *self.book();
         for Chosen { range, variable, hash, is_needed, .. } in chosen.drain(..) {
@@ -64,13 +64,12 @@ impl Profiler {
 fn choose(
     Book { ledger, audit, .. }: &mut Book,
     call: &Call<'_>,
-    line: usize,
+    &Frame { line, step_start, .. }: &Frame,
     transfers: &[Transfer],
     way: Way,
-    elapsed: u64,
     chosen: &mut Vec<Chosen>,
 ) {
-    let mut cursor = 0;
+    let (mut cursor, elapsed) = (0, step_start.saturating_sub(ledger.summary.opened));
     for &transfer in transfers.iter().filter(|one| one.bytes() >= SHORTEST) {
         let (len, found) = (transfer.bytes(), call.item_at(transfer.host, cursor));
         cursor = found.unwrap_or(cursor);

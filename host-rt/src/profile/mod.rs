@@ -2,27 +2,27 @@
 
 mod audit;
 mod book;
+pub mod chrome;
 mod copies;
 mod ledger;
 pub mod summary;
-pub mod timeline;
+mod timeline;
 
 use std::cell::Cell;
-use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::fs::File;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use audit::{Range, SHORTEST, Way};
 use book::Book;
 use parking_lot::{Mutex, MutexGuard};
 use summary::Totals;
 
+use crate::backend::Timestamps;
 use crate::observe::{self, Call, Mapping, Needs, Observer, Outcome, Step, report};
 use crate::{Device, DeviceAddr, Error, Label, Program, Transfer, settings};
 
-/// The extensions of a process's summary and of its trace.
+/// The extensions of a process's summary and of its timeline.
 pub const TOOL: &str = "profile";
 pub const TRACE: &str = "trace";
 /// `ferry profile` sets it to `table` or to `trace`.
@@ -37,11 +37,26 @@ struct Profiler {
 /// The book is still that of this process's parent.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
+#[derive(Clone, Copy, Default)]
+enum Activity {
+    #[default]
+    Call,
+    Kernel,
+    Upload,
+    Download,
+    Copy,
+    Fill,
+}
+
+impl Activity {
+    const ALL: [Self; 6] =
+        [Self::Call, Self::Kernel, Self::Upload, Self::Download, Self::Copy, Self::Fill];
+}
+
 /// A stretch of time on a track.
 #[derive(Clone, Copy, Default)]
 pub struct Span {
-    /// As JSON. A call and a kernel take their line's name.
-    name: Option<&'static str>,
+    activity: Activity,
     start: u64,
     end: u64,
     bytes: u64,
@@ -72,11 +87,13 @@ pub(crate) fn attach_if_asked() -> Result<(), Error> {
     let parse = |text: &str| ["table", "trace"].contains(&text).then(|| text == "trace");
     let mode = settings::read(SETTING, "table or trace", parse)?;
     let named = std::env::var_os("LIBOMPTARGET_PROFILE").filter(|path| !path.is_empty());
-    let book = match (mode, named.map(PathBuf::from)) {
+    let book = match (mode, named) {
         (None, None) => return Ok(()),
         (None | Some(false), Some(path)) => {
-            Book::open(mode.is_some(), Some(report::own_copy(&path)))
-                .map_err(|why| Error::Other(format!("LIBOMPTARGET_PROFILE: {why}")))?
+            let path = report::own_copy(path.as_ref());
+            let refuse =
+                |why| Error::Other(format!("LIBOMPTARGET_PROFILE: cannot write {path:?}: {why}"));
+            Book::with_own_trace(mode.is_some(), &path).map_err(refuse)?
         }
         _ => open_for_command(mode),
     };
@@ -89,13 +106,12 @@ pub(crate) fn attach_if_asked() -> Result<(), Error> {
 /// If the trace cannot be written, neither can the summary, which warns of that.
 fn open_for_command(mode: Option<bool>) -> Book {
     let trace = report::path(TRACE).filter(|_| mode == Some(true));
-    Book::open(mode.is_some(), trace).or_else(|_| Book::open(true, None)).unwrap_or_default()
+    Book::new(mode.is_some(), trace.and_then(|path| File::create(path).ok()))
 }
 
 /// Nanoseconds on the one clock of all tracks.
 fn now() -> u64 {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_nanos() as u64
+    Timestamps::of_host().host
 }
 
 fn with_running<T>(work: impl FnOnce(&mut Running) -> T) -> T {
@@ -142,8 +158,14 @@ impl Observer for Profiler {
     fn begin(&self, call: &Call<'_>) -> Result<(), Error> {
         let line = self.book().ledger.line_of(call);
         with_running(|Running { frames, spans, .. }| {
-            frames.push(Frame { line, first_span: spans.len(), ..Frame::default() });
-            spans.push(Span { start: now(), ..Span::default() });
+            let start = now();
+            frames.push(Frame {
+                line,
+                first_span: spans.len(),
+                step_start: start,
+                ..Frame::default()
+            });
+            spans.push(Span { start, ..Span::default() });
         });
         Ok(())
     }
@@ -185,25 +207,26 @@ impl Observer for Profiler {
         let end = now();
         with_running(|Running { frames, spans, to_hash }| {
             let Some(frame) = frames.last_mut().filter(|_| error.is_none()) else { return };
-            let (name, bytes) = match *step {
+            let (activity, bytes) = match *step {
                 Step::Launch { riders, .. } => {
                     let downloads = riders.map_or(&[][..], |riders| &riders.downloads);
                     self.count_copies(call, frame, downloads, Way::Down, to_hash);
                     frame.totals.kernel_ns += end - frame.step_start;
-                    return spans.push(Span { name: None, start: frame.step_start, end, bytes: 0 });
+                    let (activity, start) = (Activity::Kernel, frame.step_start);
+                    return spans.push(Span { activity, start, end, bytes: 0 });
                 }
                 Step::Upload { transfers, .. } => {
                     if call.items.is_empty() {
                         self.count_copies(call, frame, transfers, Way::Up, to_hash);
                     }
-                    ("\"to device\"", bytes(transfers))
+                    (Activity::Upload, bytes(transfers))
                 }
                 Step::Download { transfers } => {
                     self.count_copies(call, frame, transfers, Way::Down, to_hash);
-                    ("\"from device\"", bytes(transfers))
+                    (Activity::Download, bytes(transfers))
                 }
-                Step::Copy { shape, .. } => ("\"copy\"", (shape.len * shape.rows) as u64),
-                Step::Fill { len, .. } => ("\"fill\"", len as u64),
+                Step::Copy { shape, .. } => (Activity::Copy, (shape.len * shape.rows) as u64),
+                Step::Fill { len, .. } => (Activity::Fill, len as u64),
                 Step::Alloc { len, .. } => return self.count_allocation(frame.line, len),
                 Step::Free { .. } => return self.book().vacancies += 1,
                 Step::Associate { .. } | Step::Disassociate { .. } => return,
@@ -213,7 +236,7 @@ impl Observer for Profiler {
             }
             frame.totals.transfer_ns += end - frame.step_start;
             frame.totals.bytes_timed += bytes;
-            spans.push(Span { name: Some(name), start: frame.step_start, end, bytes });
+            spans.push(Span { activity, start: frame.step_start, end, bytes });
         });
     }
 

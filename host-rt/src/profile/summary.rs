@@ -13,8 +13,11 @@ pub struct Summary {
     /// From the first call to the end of the last.
     pub elapsed: u64,
     pub lines: Vec<Line>,
-    /// When the trace's clock was at zero, since 1970.
+    /// When profiling began: since 1970, and on the timeline's clock.
     pub epoch: u64,
+    pub opened: u64,
+    /// The names of the timeline's queues.
+    pub queues: Vec<String>,
     /// The calls that came after the trace was full.
     pub untraced_calls: u64,
 }

@@ -1,31 +1,41 @@
-//! Writes a Chrome trace as the calls end: a track for each host thread and for each device queue.
+//! Spools the calls' spans to a file as they end, on a track for each host thread and device queue.
+//! Writing them as text would cost a short region several percent, so that comes [later](super::chrome).
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
-
-use rustc_hash::FxHashMap;
-use serde_json::Value;
 
 use super::Span;
-use super::summary::Line;
 use crate::Device;
 use crate::observe::Call;
-use crate::observe::report::Process;
 
-/// Each event is one line that starts with `{"ts":TIME,"pid":NUMBER,` and ends in a comma.
-pub const OPENING: &str = "{\"traceEvents\":[\n";
 /// Viewers do not open much more.
 const MOST_CALLS: u64 = 500_000;
 /// Above any thread's id.
-const FIRST_QUEUE_TRACK: u32 = 1 << 23;
+pub(super) const FIRST_QUEUE_TRACK: u32 = 1 << 23;
+
+/// A span as the file has it.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Event {
+    pub start: u64,
+    pub end: u64,
+    pub bytes: u64,
+    pub track: u32,
+    pub line: u16,
+    /// An [`Activity`](super::Activity).
+    pub activity: u16,
+}
+
+// SAFETY: it is integers, with no padding between them.
+unsafe impl bytemuck::Zeroable for Event {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Event {}
 
 pub struct Timeline {
-    file: BufWriter<File>,
+    pub file: BufWriter<File>,
     process: u32,
     calls: u64,
-    /// By line, as JSON: the call's name and arguments, and the kernel's name.
-    texts: FxHashMap<usize, [String; 3]>,
     queues: Vec<Queue>,
 }
 
@@ -37,154 +47,58 @@ struct Queue {
 }
 
 impl Timeline {
-    pub fn create(path: &Path) -> io::Result<Self> {
-        let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
-        file.write_all(OPENING.as_bytes())?;
-        let (texts, queues) = Default::default();
-        Ok(Self { file, process: std::process::id(), calls: 0, texts, queues })
+    pub fn new(file: File) -> Self {
+        let file = BufWriter::with_capacity(64 << 10, file);
+        Self { file, process: std::process::id(), calls: 0, queues: Vec::new() }
     }
 
     pub fn is_full(&self) -> bool {
         self.calls == MOST_CALLS
     }
 
-    /// `spans` has the call itself, then its steps.
+    /// `spans` has the call itself, then its steps. `queues` gets the name of each new queue.
     pub fn add(
         &mut self,
         call: &Call<'_>,
-        index: usize,
-        line: &Line,
+        line: usize,
         spans: &[Span],
+        queues: &mut Vec<String>,
     ) -> io::Result<()> {
         self.calls += 1;
-        let (thread, steps) = (self.thread_track()?, &spans[1..]);
-        let queue = if steps.is_empty() { 0 } else { self.queue_track(call, steps)? };
-        let [name, args, kernel] = self.texts.entry(index).or_insert_with(|| texts_of(line));
-        let file = &mut self.file;
-        for (position, span) in spans.iter().enumerate() {
-            write_number(file, "{\"ts\":", span.start, 3)?;
-            write_number(file, ",\"pid\":", self.process.into(), 0)?;
-            write_number(file, ",\"tid\":", if position == 0 { thread } else { queue }.into(), 0)?;
-            write_number(file, ",\"dur\":", span.end - span.start, 3)?;
-            file.write_all(b",\"ph\":\"X\",\"name\":")?;
-            let (name, args) = match span.name {
-                _ if position == 0 => (name.as_str(), args.as_str()),
-                None => (kernel.as_str(), ""),
-                Some(name) => (name, ""),
-            };
-            [name, ",\"args\":{", args]
-                .iter()
-                .try_for_each(|text| file.write_all(text.as_bytes()))?;
-            if span.bytes > 0 {
-                write_number(file, "\"bytes\":", span.bytes, 0)?;
-            }
-            file.write_all(b"}},\n")?;
+        let (thread, steps) = (self.thread_track(), &spans[1..]);
+        let queue = if steps.is_empty() { 0 } else { self.queue_track(call, steps, queues) };
+        for (position, &Span { activity, start, end, bytes }) in spans.iter().enumerate() {
+            let track = if position == 0 { thread } else { queue };
+            let (line, activity) = (line as u16, activity as u16);
+            let event = Event { start, end, bytes, track, line, activity };
+            self.file.write_all(bytemuck::bytes_of(&event))?;
         }
         Ok(())
     }
 
-    fn thread_track(&mut self) -> io::Result<u32> {
-        thread_local!(static KNOWN: std::cell::Cell<[u32; 2]> = const { std::cell::Cell::new([0; 2]) });
+    fn thread_track(&self) -> u32 {
+        // With the process, since a fork changes a thread's id.
+        thread_local!(static KNOWN: Cell<[u32; 2]> = const { Cell::new([0; 2]) });
         if KNOWN.get()[0] != self.process {
-            let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
-            KNOWN.set([self.process, thread]);
-            self.name_track(
-                thread,
-                if thread == self.process { "main thread" } else { "host thread" },
-            )?;
+            KNOWN.set([self.process, rustix::thread::gettid().as_raw_nonzero().get() as u32]);
         }
-        Ok(KNOWN.get()[1])
+        KNOWN.get()[1]
     }
 
     /// A construct takes the first queue that is free, as it does on the device.
-    fn queue_track(&mut self, call: &Call<'_>, steps: &[Span]) -> io::Result<u32> {
+    fn queue_track(&mut self, call: &Call<'_>, steps: &[Span], names: &mut Vec<String>) -> u32 {
         let (device, own) = (call.device, call.origin.queue);
-        let is_alike = |queue: &Queue| std::ptr::eq(queue.device, device) && queue.own == own;
-        let is_free = |queue: &Queue| is_alike(queue) && queue.busy_until <= steps[0].start;
+        let is_alike = |queue: &&Queue| std::ptr::eq(queue.device, device) && queue.own == own;
+        let is_free = |queue: &Queue| is_alike(&queue) && queue.busy_until <= steps[0].start;
         let index = self.queues.iter().position(is_free).unwrap_or(self.queues.len());
-        let track = FIRST_QUEUE_TRACK + index as u32;
         if index == self.queues.len() {
-            let name = match own {
+            names.push(match own {
                 Some(number) => format!("{device} program's queue {number}"),
-                None => format!(
-                    "{device} queue {}",
-                    self.queues.iter().filter(|one| is_alike(one)).count()
-                ),
-            };
+                None => format!("{device} queue {}", self.queues.iter().filter(is_alike).count()),
+            });
             self.queues.push(Queue { device, own, busy_until: 0 });
-            self.name_track(track, &name)?;
         }
         self.queues[index].busy_until = steps[steps.len() - 1].end;
-        Ok(track)
-    }
-
-    fn name_track(&mut self, track: u32, name: &str) -> io::Result<()> {
-        let (process, name) = (self.process, Value::from(name));
-        let what = format_args!(r#""ph":"M","name":"thread_name","args":{{"name":{name}}}"#);
-        writeln!(self.file, r#"{{"ts":0.000,"pid":{process},"tid":{track},{what}}},"#)
-    }
-
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-
-    pub fn close(mut self) -> io::Result<()> {
-        writeln!(self.file, "{}]}}", naming(&Process::this(), self.process))?;
-        self.file.flush()
-    }
-}
-
-/// The event that names a process, with no comma after it.
-pub fn naming(process: &Process, number: u32) -> String {
-    let name = Value::from(process.to_string());
-    format!(r#"{{"pid":{number},"ph":"M","name":"process_name","args":{{"name":{name}}}}}"#)
-}
-
-fn texts_of(line: &Line) -> [String; 3] {
-    let place = line.source.as_ref().map(ToString::to_string);
-    let brief =
-        place.as_deref().and_then(|place| place.rsplit('/').next()).or(line.kernel.as_deref());
-    let name = brief.map_or(line.kind.clone(), |brief| format!("{} {brief}", line.kind));
-    let args = [("place", &place), ("kernel", &line.kernel)].into_iter();
-    let args =
-        args.filter_map(|(key, text)| Some(format!("\"{key}\":{}", Value::from(text.as_deref()?))));
-    let kernel = format!("{} {}", line.kind, line.kernel.as_deref().unwrap_or_default());
-    [
-        Value::from(name).to_string(),
-        args.collect::<Vec<_>>().join(","),
-        Value::from(kernel).to_string(),
-    ]
-}
-
-/// Writes `before`, then the number with a point ahead of its last digits. `write!` would cost
-/// several times as much.
-fn write_number(
-    file: &mut impl Write,
-    before: &str,
-    mut number: u64,
-    decimals: usize,
-) -> io::Result<()> {
-    let (mut text, mut start) = ([b'.'; 24], 24);
-    for place in (0..).take(20) {
-        start -= 1 + usize::from(place == decimals && place > 0);
-        text[start] = b'0' + (number % 10) as u8;
-        number /= 10;
-        if number == 0 && place >= decimals {
-            break;
-        }
-    }
-    file.write_all(before.as_bytes())?;
-    file.write_all(&text[start..])
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn numbers_are_written_as_json_has_them() {
-        let mut text = Vec::new();
-        for (number, decimals) in [(0, 0), (7, 3), (1000, 3), (120, 0), (u64::MAX, 3)] {
-            super::write_number(&mut text, " ", number, decimals).unwrap();
-        }
-        assert_eq!(text, b" 0 0.007 1.000 120 18446744073709551.615");
+        FIRST_QUEUE_TRACK + index as u32
     }
 }

@@ -1,7 +1,7 @@
 //! The build of Ferry under test.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -54,14 +54,24 @@ impl Ferry {
     /// `ferry run --device DEVICE -- PROGRAM`.
     pub fn run(&self, device: &str, program: &Path) -> Command {
         let mut command = self.command("run");
-        command.args(["--device", device, "--"]).arg(program);
+        command.args(["--device", device, "--"]).args(self.wrapped(program.as_ref()));
         command
+    }
+
+    /// Puts `FERRY_TEST_WRAPPER`, a command such as `valgrind -q`, before a program that a test built.
+    fn wrapped(&self, program: &OsStr) -> Vec<OsString> {
+        let folders = [self.folder.join("programs"), self.folder.with_file_name("tmp")];
+        let is_built = folders.iter().any(|folder| Path::new(program).starts_with(folder));
+        let wrapper = env::var("FERRY_TEST_WRAPPER").ok().filter(|_| is_built).unwrap_or_default();
+        wrapper.split_whitespace().map(OsString::from).chain([program.into()]).collect()
     }
 
     /// A command without the caller's Ferry settings, and without the library path that Cargo
     /// gives tests, which would hide a missing RUNPATH.
     pub fn plain(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let words = self.wrapped(program.as_ref());
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
         for (name, _) in env::vars_os().filter(|(name, _)| is_setting(name)) {
             command.env_remove(name);
         }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::process::memory_file;
+use super::process::{is_under_valgrind, memory_file};
 use crate::backend::Window;
 use crate::{DeviceAddr, DeviceError};
 
@@ -31,6 +31,7 @@ pub struct Arena {
     limit: u64,
     sharing: Sharing,
     /// Under `ulimit -v`, the program gets all the addresses that allocations do not take.
+    /// Valgrind would search every mapped page for pointers.
     maps_on_demand: bool,
     /// The free offsets, and the bytes in use.
     accounts: Mutex<(RangeAllocator<u64>, u64)>,
@@ -91,7 +92,7 @@ impl Arena {
     }
 
     fn map(len: u64, limit: u64, sharing: Sharing) -> Result<Self, Errno> {
-        let maps_on_demand = getrlimit(Resource::As).current.is_some();
+        let maps_on_demand = getrlimit(Resource::As).current.is_some() || is_under_valgrind();
         let take = || if maps_on_demand { Ok(far_addresses(len)) } else { reserve(len) };
         let start = take()?;
         let host = if sharing == Sharing::ThroughWindow { take()? } else { start };

@@ -47,6 +47,10 @@ pub fn lengthen(file: &OwnedFd, len: u64) -> Result<(), Errno> {
     }
 }
 
+pub fn is_under_valgrind() -> bool {
+    std::env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("vgpreload"))
+}
+
 /// How a process ended. The status is unknown if the program collected it first.
 #[derive(Clone, Copy)]
 pub struct Ended(pub Option<ExitStatus>);

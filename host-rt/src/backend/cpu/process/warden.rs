@@ -52,7 +52,8 @@ struct Orders<'a> {
 impl Warden {
     /// Calls `start` in a new warden, and returns after it. `None` where there can be no warden.
     pub fn hire(start: &mut dyn FnMut() -> Option<Pid>) -> Option<Self> {
-        if is_under_valgrind() {
+        // Valgrind ends a program that shares its memory with another process.
+        if super::is_under_valgrind() {
             return None;
         }
         let (watched, lifeline) = pipe_with(PipeFlags::CLOEXEC).ok()?;
@@ -98,11 +99,6 @@ impl Warden {
             libc::kill(self.pid.as_raw_pid(), libc::SIGCONT);
         }
     }
-}
-
-/// Valgrind ends a program that shares its memory with another process.
-fn is_under_valgrind() -> bool {
-    std::env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("vgpreload"))
 }
 
 /// Not the C library's, which sanitizers take for a `fork`.

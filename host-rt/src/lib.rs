@@ -15,6 +15,7 @@ mod device_error;
 pub mod direct;
 mod error;
 mod foreign;
+mod gaps;
 mod image;
 mod item;
 pub mod observe;

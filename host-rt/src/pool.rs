@@ -35,14 +35,20 @@ struct Slab {
     last_used: u64,
 }
 
+/// The free chunks of one size, each with the tick at which it was freed.
+struct Shelf {
+    len: usize,
+    chunks: Vec<(DeviceAddr, u64)>,
+}
+
 #[derive(Default)]
 pub struct Pool {
     /// The free blocks of each size class.
     cut: Vec<Vec<Block>>,
     slabs: Vec<Slab>,
     vacant_slabs: Vec<u32>,
-    /// Whole free allocations, largest first, each with the tick at which it was freed.
-    whole: Vec<(Chunk, u64)>,
+    /// Whole free allocations, smallest first. Rounding keeps the number of sizes small.
+    whole: Vec<Shelf>,
     idle_bytes: usize,
     tick: u64,
 }
@@ -93,11 +99,12 @@ impl Pool {
         // Rounding lets a size that creeps up reuse its block, and wastes at most a sixteenth.
         let step = (1 << (len.ilog2() - 4)).clamp(SMALLEST_SLAB, 16 << 20);
         let size = len.checked_next_multiple_of(step).unwrap_or(len);
-        let large_enough = self.whole.partition_point(|(chunk, _)| chunk.len >= len);
-        let best = large_enough.checked_sub(1).filter(|at| self.whole[*at].0.len / 5 * 4 <= size);
-        let (chunk, _) = self.whole.remove(best.ok_or(size)?);
-        self.idle_bytes -= chunk.len;
-        Ok(Block::new(chunk.addr, chunk.len, WHOLE))
+        let first = self.whole.partition_point(|shelf| shelf.len < len);
+        let mut fitting =
+            self.whole[first..].iter_mut().take_while(|shelf| shelf.len / 5 * 4 <= size);
+        let block =
+            fitting.find_map(|shelf| Some(Block::new(shelf.chunks.pop()?.0, shelf.len, WHOLE)));
+        block.inspect(|block| self.idle_bytes -= block.size()).ok_or(size)
     }
 
     /// The smallest chunk that serves `len` bytes, for when the device has no more to give.
@@ -125,8 +132,11 @@ impl Pool {
     pub fn put(&mut self, block: Block) {
         let len = block.len.get();
         if block.slab == WHOLE {
-            let at = self.whole.partition_point(|(chunk, _)| chunk.len >= len);
-            self.whole.insert(at, (Chunk { addr: block.addr, len }, self.tick));
+            let at = self.whole.partition_point(|shelf| shelf.len < len);
+            if self.whole.get(at).is_none_or(|shelf| shelf.len != len) {
+                self.whole.insert(at, Shelf { len, chunks: Vec::new() });
+            }
+            self.whole[at].chunks.push((block.addr, self.tick));
             self.idle_bytes += len;
             return;
         }
@@ -151,8 +161,12 @@ impl Pool {
     /// Gives up the chunks that have been idle for at least `ticks`.
     pub fn evict(&mut self, ticks: u64) -> Vec<Chunk> {
         let is_old = |since: u64| self.tick - since >= ticks;
-        let old = self.whole.extract_if(.., |(_, since)| is_old(*since));
-        let mut evicted: Vec<Chunk> = old.map(|(chunk, _)| chunk).collect();
+        let mut evicted = Vec::new();
+        self.whole.retain_mut(|Shelf { len, chunks }| {
+            let old = chunks.partition_point(|(_, since)| is_old(*since));
+            evicted.extend(chunks.drain(..old).map(|(addr, _)| Chunk { addr, len: *len }));
+            !chunks.is_empty()
+        });
         let whole_chunks = evicted.len();
         for (index, slab) in (0..).zip(&mut self.slabs) {
             if slab.chunk.len > 0 && slab.blocks_in_use == 0 && is_old(slab.last_used) {

@@ -70,7 +70,8 @@ static void mappings(void) {
 #pragma omp target
       cell[1] = cell[0] * pass;
     }
-    if (pass == 1) first = kib_in_use();
+    // The first pass leaves the lists of what is free.
+    if (pass <= 2) first = kib_in_use();
     CHECK(kib_in_use() < first + first / 10 + SLACK_KIB);
     for (long i = 0, wrong = 0; i < size && !wrong; i++) {
       long *cell = cells[i];

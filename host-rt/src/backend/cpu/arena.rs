@@ -5,13 +5,13 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use range_alloc::RangeAllocator;
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
 use super::process::{is_under_valgrind, memory_file};
 use crate::backend::Window;
+use crate::gaps::Gaps;
 use crate::{DeviceAddr, DeviceError};
 
 const GRANULE: u64 = 64 << 10;
@@ -34,7 +34,7 @@ pub struct Arena {
     /// Valgrind would search every mapped page for pointers.
     maps_on_demand: bool,
     /// The free offsets, and the bytes in use.
-    accounts: Mutex<(RangeAllocator<u64>, u64)>,
+    accounts: Mutex<(Gaps, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,7 +99,9 @@ impl Arena {
         let file =
             (sharing != Sharing::None).then(|| memory_file("ferry-memory", len)).transpose()?;
         let window = Window { start, len, host: host as usize };
-        let accounts = Mutex::new((RangeAllocator::new(0..len), 0));
+        let mut free = Gaps::default();
+        free.give(0, len);
+        let accounts = Mutex::new((free, 0));
         let arena = Self { window, file, limit, sharing, maps_on_demand, accounts };
         if !maps_on_demand {
             // SAFETY: the mapping replaces only the reservation just made.
@@ -136,12 +138,11 @@ impl Arena {
         if len as u64 > self.limit - *used {
             return Err(DeviceError::OutOfMemory);
         }
-        let start =
-            free.allocate_range(footprint(len)).map_err(|_| DeviceError::OutOfMemory)?.start;
+        let start = free.take(footprint(len)).ok_or(DeviceError::OutOfMemory)?;
         // SAFETY: the mapping replaces no other.
         let show = || unsafe { self.show(start, footprint(len), MapFlags::FIXED_NOREPLACE) };
         if self.maps_on_demand && show().is_err() {
-            free.free_range(start..start + footprint(len));
+            free.give(start, footprint(len));
             return Err(DeviceError::OutOfMemory);
         }
         *used += len as u64;
@@ -163,7 +164,7 @@ impl Arena {
             }
         }
         let (free, used) = &mut *self.accounts.lock();
-        free.free_range(start..start + footprint(len));
+        free.give(start, footprint(len));
         *used -= len as u64;
     }
 

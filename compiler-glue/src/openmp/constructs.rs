@@ -100,8 +100,24 @@ pub unsafe extern "C" fn kernel(
         unsafe { launch(device, site, HostAddr::of(region), shape(teams, threads, args)?, args) }
             .map(|()| DONE)
     });
-    let is_late = || latecomers::turn_away(HostAddr::of(region), args.flags & KERNEL_NOWAIT != 0);
-    outcome.unwrap_or_else(|error| if is_late() { DONE } else { site.fatal(error) })
+    outcome.unwrap_or_else(|error| fail(&error, site, device, HostAddr::of(region), args))
+}
+
+#[cold]
+fn fail(error: &Error, site: Site, device: i64, region: HostAddr, args: &KernelArgs) -> i32 {
+    if latecomers::turn_away(region, args.flags & KERNEL_NOWAIT != 0) {
+        return DONE;
+    }
+    // Without -g, only the kernel's name tells which region it was.
+    if site.position().is_none()
+        && matches!(error, Error::Lost { .. })
+        && let Ok(Some(device)) = devices::of_construct(device)
+        && let Ok(region) = device.region(region)
+        && let Some((function, line)) = observe::outlined_from(&region.name.to_string_lossy())
+    {
+        site.fatal(format_args!("the region in `{function}` at line {line}: {error}"));
+    }
+    site.fatal(error)
 }
 
 /// # Safety

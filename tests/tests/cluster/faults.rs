@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
-use ferry_tests::{Ferry, Outcome, Result, about, run};
+use ferry_tests::{Compiler, Ferry, Outcome, Result, about, run};
 use libtest_mimic::Trial;
 
 use crate::{CPU_DEVICES, case, ends_with, on_request, says, source, trials_of};
@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = trials_of![
         a_crash_has_its_region_and_a_backtrace,
         a_crash_on_host_has_them_too,
+        without_debug_information_the_function_is_named,
         any_thread_may_crash_in_any_way,
         a_failed_region_copies_nothing_back,
         a_kill_is_noticed_at_any_point,
@@ -53,6 +54,13 @@ fn a_crash_on_host_has_them_too() -> Result {
     let outcome = fault("crash", "host")?;
     outcome.expect(outcome.status.signal() == Some(libc::SIGSEGV), "the kernel's signal")?;
     says(&outcome, &[&line("the region that crashes")?, &line("the store")?, "main at"])
+}
+
+fn without_debug_information_the_function_is_named() -> Result {
+    let program = Compiler::CLANG_19.build(&source("faults.c"))?.finish()?;
+    let outcome = run(Ferry::built()?.run("emu", &program).arg("crash"))?;
+    let region = line("the region that crashes")?.replace("faults.c:", "in `crash` at line ");
+    ends_with(&outcome, 1, &[&region, "store at the device image+0x", "crash at", "faults+0x"])
 }
 
 fn any_thread_may_crash_in_any_way() -> Result {

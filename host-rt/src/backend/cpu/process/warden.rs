@@ -52,8 +52,11 @@ struct Orders<'a> {
 impl Warden {
     /// Calls `start` in a new warden, and returns after it. `None` where there can be no warden.
     pub fn hire(start: &mut dyn FnMut() -> Option<Pid>) -> Option<Self> {
-        // Valgrind ends a program that shares its memory with another process.
-        if super::is_under_valgrind() {
+        // Valgrind and ThreadSanitizer cannot follow a second process in the same memory.
+        // SAFETY: only the address is asked for.
+        let is_sanitized =
+            unsafe { ferry_target_rt::find_function::<usize>(c"__tsan_init") }.is_some();
+        if is_sanitized || super::is_under_valgrind() {
             return None;
         }
         let (watched, lifeline) = pipe_with(PipeFlags::CLOEXEC).ok()?;

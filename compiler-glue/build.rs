@@ -81,6 +81,8 @@ const LIBRARIES: &[Library] = &[
     Library { sonames: &["libomptarget.rtl.amdgpu.so"], endings: &[("", "_amdgpu")], ..PLUGIN },
     // Ferry's own C interfaces.
     Library { name: "api", sonames: &["libferry-api.so"], ..PLAIN },
+    // What `ferry check` preloads.
+    Library { name: "check", sonames: &["libferry-check.so"], ..PLAIN },
     // GCC's device program links this one too, and calls nothing in it.
     Library {
         name: "coi",

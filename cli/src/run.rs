@@ -37,7 +37,7 @@ impl Run {
     }
 }
 
-fn prepend(command: &mut Command, variable: &str, first: &Path) {
+pub fn prepend(command: &mut Command, variable: &str, first: &Path) {
     let mut list = OsString::from(first);
     let old = env::var_os(variable).filter(|old| !old.is_empty());
     for path in old.iter().flat_map(env::split_paths).filter(|path| path != first) {

@@ -34,6 +34,8 @@ pub struct Allocation {
     /// The address must be `skew` past a multiple of `align`.
     pub align: usize,
     pub skew: usize,
+    /// How many bytes of its object come before it.
+    pub lead: usize,
     /// It ends with the construct, so it can share a block with others that do.
     pub transient: bool,
     pub addr: DeviceAddr,
@@ -75,7 +77,8 @@ impl Allocation {
         let align = (1_usize << len.max(16).ilog2()).min(of_base);
         let skew = begin.0.wrapping_sub(base.0 & !15) % align;
         let (addr, span) = Default::default();
-        Self { item, len, align, skew, transient: false, addr, span, block: None }
+        let lead = begin.0.saturating_sub(base.0);
+        Self { item, len, align, skew, lead, transient: false, addr, span, block: None }
     }
 }
 

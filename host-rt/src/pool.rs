@@ -68,6 +68,11 @@ impl Block {
         self.len.get()
     }
 
+    /// One that no pool has given out, and none may get.
+    pub fn foreign(addr: DeviceAddr) -> Self {
+        Self::new(addr, 0, WHOLE)
+    }
+
     fn new(addr: DeviceAddr, len: usize, slab: u32) -> Self {
         Self { addr, len: NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN), slab }
     }

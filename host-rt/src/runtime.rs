@@ -181,7 +181,7 @@ fn choose(default: impl FnOnce() -> Result<Adapters, Error>) -> Result<Adapters,
 fn choose_for(programs: &[Arc<Program>]) -> Result<Vec<Box<dyn Adapter>>, Error> {
     let needs_shared_memory = programs.iter().any(|program| program.needs_shared_memory);
     let images = || programs.iter().flat_map(|program| program.images.iter().flatten());
-    if images().any(is_cubin) {
+    if !crate::check::is_on() && images().any(is_cubin) {
         let mut gpus = DeviceKind::Cuda.adapters().unwrap_or_default();
         gpus.retain(|gpu| images().any(|image| gpu.accepts(image)));
         gpus.retain(|gpu| gpu.info().shares_host_memory || !needs_shared_memory);

@@ -65,6 +65,9 @@ pub fn target_main() -> ! {
         fail("this is a coprocessor's program; the host program starts it when it offloads");
     }
     let mailbox = attach().unwrap_or_else(|message| fail(&message));
+    if mailbox.is_checked.load(Relaxed) != 0 {
+        crate::check::start(mailbox.heap[0].load(Relaxed));
+    }
     if is_wrapped() {
         std::thread::spawn(outlive_no_host);
     }

@@ -89,6 +89,7 @@ unsafe fn find(scope: u64, name: &CStr) -> Option<usize> {
 }
 
 unsafe fn run(call: &Call<'_>) -> Result<Reply, String> {
+    let _checked = crate::check::before_kernel(call);
     if call.image == 0 {
         let start = std::time::Instant::now();
         // SAFETY: the entry is a registered region, and the arguments are its table.
@@ -119,6 +120,6 @@ fn bind(import: &CStr) -> Option<usize> {
     match import.to_bytes() {
         b"omp_target_alloc" => Some(allocate as *const () as usize),
         b"omp_target_free" => Some(libc::free as *const () as usize),
-        _ => intel::binding(import),
+        _ => intel::binding(import).or_else(|| crate::check::binding(import)),
     }
 }

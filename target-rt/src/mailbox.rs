@@ -39,6 +39,8 @@ pub struct Mailbox {
     pub version: AtomicU32,
     pub device_number: AtomicU32,
     pub device_count: AtomicU32,
+    /// Not zero under `ferry check`.
+    pub is_checked: AtomicU32,
     /// The address and length at which to map the device's heap.
     pub heap: [AtomicU64; 2],
     /// The same for the memory that both processes use at one address.

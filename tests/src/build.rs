@@ -33,6 +33,13 @@ impl Build {
         build
     }
 
+    /// A program of the Intel interface, with both its halves.
+    pub fn with_regions(ferry: &Ferry, compiler: impl AsRef<Path>, source: &Path) -> Self {
+        let mut build = Self::with_ferry_cc(ferry, compiler, source);
+        build.args.insert(1, "--regions".into());
+        build
+    }
+
     /// Adds what a program needs to use Ferry's own C interfaces.
     pub fn on_api(self, ferry: &Ferry) -> Self {
         let (include, lib) = (repository("include"), ferry.lib());

@@ -1,11 +1,14 @@
 //! Turns addresses in ELF files into functions and source lines.
 
+mod variables;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 use ferry_host_rt::observe::Source;
+pub use variables::pointer_in;
 
 /// Reads each file once.
 #[derive(Default)]

@@ -12,7 +12,7 @@ use super::{Device, Started};
 use crate::backend::Space;
 use crate::plan::{Allocation, Plan};
 use crate::pool::{Block, Chunk, Pool};
-use crate::{DeviceAddr, DeviceError, Error, Item, Named};
+use crate::{DeviceAddr, DeviceError, Error, Item, Named, check};
 
 /// A region's own allocations below this size share one block, and so one transfer.
 const LARGEST_PACKED: usize = 64 << 10;
@@ -44,7 +44,8 @@ impl Device {
         items: &[Item],
         plan: &mut Plan,
     ) -> Result<(), Error> {
-        let is_packed = |room: &Allocation| room.transient && room.len < LARGEST_PACKED;
+        let largest_packed = if check::covers(self) { 0 } else { LARGEST_PACKED };
+        let is_packed = |room: &Allocation| room.transient && room.len < largest_packed;
         let mut pack = Allocation { len: 0, align: 1, skew: 0, ..plan.allocations[0] };
         let mut any_packed = false;
         for room in &mut plan.allocations {
@@ -74,6 +75,12 @@ impl Device {
         room: &mut Allocation,
         what: &dyn Fn() -> String,
     ) -> Result<(), Error> {
+        if check::covers(self) {
+            let has_room = check::allocate(self, started.window, room);
+            return has_room
+                .then_some(())
+                .ok_or_else(|| self.out_of_memory(started, what(), room.len));
+        }
         let slack = room.align.saturating_sub(Pool::alignment(room.len));
         let len = room.len.saturating_add(slack + room.skew).max(1);
         let taken = self.heap.pool.lock().take(len);
@@ -112,6 +119,9 @@ impl Device {
     pub(super) fn release(&'static self, started: &Started, blocks: &mut Vec<Block>) {
         if blocks.is_empty() {
             return;
+        }
+        if check::covers(self) {
+            return check::release(self, blocks);
         }
         let mut pool = self.heap.pool.lock();
         let is_too_large = blocks.iter().any(|block| block.size() as u64 > started.largest_pooled);

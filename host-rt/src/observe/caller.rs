@@ -58,6 +58,10 @@ static OWN_CODE: LazyLock<Range<usize>> = LazyLock::new(|| {
     own.map_or(0..0, |own| own.segment)
 });
 
+pub fn is_own_code(address: usize) -> bool {
+    OWN_CODE.contains(&address)
+}
+
 /// The innermost return address outside this library, or zero.
 #[inline(never)]
 pub fn caller() -> usize {

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
 pub use call::{Call, Interface, Kind, Mapping, Origin, Outcome, Step};
-pub use caller::{Code, caller};
+pub use caller::{Code, caller, is_own_code};
 pub use site::{Site, Source, outlined_from};
 pub(crate) use watch::{Execute, Launching, Unwatched, Watch, Watched};
 pub use watch::{routine, unobserved};
@@ -108,6 +108,7 @@ pub fn read_settings() -> Result<(), Error> {
         // An image can bring this library into the coprocessor, which inherits the environment.
         if !ferry_target_rt::is_coprocessor() {
             crate::trace::attach_if_asked()?;
+            crate::check::attach_if_asked()?;
             crate::profile::attach_if_asked()?;
             crate::record::attach_if_asked()?;
         }

@@ -24,6 +24,8 @@ pub struct Setup<'a> {
 /// One copy of an image, with globals of its own. Dropping it runs its destructors.
 pub struct LoadedImage {
     library: Library,
+    /// Dropped after the library.
+    _checked: Option<crate::check::Checked>,
     addresses: Range<usize>,
     runtime: Runtime,
     /// The offset and size of the list of constructors that loading left out.
@@ -66,7 +68,9 @@ impl LoadedImage {
         let library = Library::open(&editor.bytes)?;
         let base = library.base();
         let addresses = base..base.saturating_add(linkage.span + 1);
-        Ok(Self { library, addresses, runtime, deferred })
+        // SAFETY: the bytes have just been loaded there, and their constructors have returned.
+        let _checked = unsafe { crate::check::adopt(bytes, base as u64) };
+        Ok(Self { library, _checked, addresses, runtime, deferred })
     }
 
     /// Runs the constructors of an image that calls the host.

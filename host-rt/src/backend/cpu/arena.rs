@@ -62,6 +62,12 @@ impl Arena {
     }
 
     pub fn new(limit: u64, sharing: Sharing) -> Result<Self, DeviceError> {
+        if sharing == Sharing::ThroughWindow && crate::check::is_on() {
+            let refuse = |error| {
+                DeviceError::Failed(format!("cannot reserve addresses for checking ({error})"))
+            };
+            return Self::map(ferry_abi::check::HEAP_LEN, limit, sharing).map_err(refuse);
+        }
         Self::within(widest_span(), limit, sharing)
     }
 

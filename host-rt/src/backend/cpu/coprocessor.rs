@@ -82,6 +82,7 @@ impl Coprocessor {
         mailbox.version.store(VERSION, Relaxed);
         mailbox.device_number.store(place.number, Relaxed);
         mailbox.device_count.store(place.count, Relaxed);
+        mailbox.is_checked.store(crate::check::is_on().into(), Relaxed);
         let mut files: Vec<(BorrowedFd<'_>, i32)> = vec![(file.as_fd(), mailbox::MAILBOX_FD)];
         let arenas = [
             (heap, &mailbox.heap, mailbox::HEAP_FD),

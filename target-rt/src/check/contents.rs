@@ -1,0 +1,60 @@
+//! Where an image's parts are, once it is loaded.
+
+use std::ops::Range;
+
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
+use object::{LittleEndian as LE, elf};
+
+use super::PAGE;
+
+/// Fortran's input and output is most of an image that prints, and uses only `memcpy` on arrays.
+const LEFT_ALONE: [&[u8]; 3] = [b"_ZN7Fortran", b"_ZNK7Fortran", b"_FortranAio"];
+
+#[derive(Default)]
+pub struct Contents {
+    pub text: Range<u64>,
+    /// Whole pages.
+    pub variables: Range<u64>,
+    pub end: u64,
+    /// In order, and apart.
+    pub functions: Vec<Range<u64>>,
+    pub catches: bool,
+}
+
+impl Contents {
+    pub fn read(bytes: &[u8], base: u64) -> object::Result<Self> {
+        let header = elf::FileHeader64::<LE>::parse(bytes)?;
+        let (mut contents, mut constants_end) = (Self::default(), 0);
+        for segment in header.program_headers(LE, bytes)? {
+            let start = base + segment.p_vaddr(LE);
+            let (end, has) = (start + segment.p_memsz(LE), |flag| segment.p_flags(LE) & flag != 0);
+            contents.end = contents.end.max(end);
+            match segment.p_type(LE) {
+                elf::PT_LOAD if has(elf::PF_X) => contents.text = start..end,
+                elf::PT_LOAD if has(elf::PF_W) => contents.variables = start..end,
+                elf::PT_GNU_RELRO => constants_end = end,
+                _ => {}
+            }
+        }
+        let end = contents.variables.end.next_multiple_of(PAGE);
+        contents.variables =
+            (contents.variables.start.max(constants_end) / PAGE * PAGE).min(end)..end;
+        let symbols = header.sections(LE, bytes)?.symbols(LE, bytes, elf::SHT_SYMTAB)?;
+        for symbol in symbols.iter() {
+            let name = symbol.name(LE, symbols.strings())?;
+            let start = base.wrapping_add(symbol.st_value(LE));
+            let end = start.saturating_add(symbol.st_size(LE));
+            contents.catches |= name.starts_with(b"__cxa_end_catch");
+            if symbol.st_type() == elf::STT_FUNC
+                && contents.text.contains(&start)
+                && (start + 1..=contents.text.end).contains(&end)
+                && !LEFT_ALONE.iter().any(|prefix| name.starts_with(prefix))
+            {
+                contents.functions.push(start..end);
+            }
+        }
+        contents.functions.sort_by_key(|function| function.start);
+        contents.functions.dedup_by(|later, earlier| later.start < earlier.end);
+        Ok(contents)
+    }
+}

@@ -11,7 +11,7 @@ use crate::{Error, Install};
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// The kind of device: emu, host or cuda [default: the GPUs that fit, else emu]
+    /// The kind of device: emu, host, cuda or hip [default: the GPUs that fit, else emu]
     #[arg(long, value_name = "NAME")]
     device: Option<DeviceKind>,
     /// The program and its arguments

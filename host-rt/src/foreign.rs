@@ -90,7 +90,19 @@ macro_rules! functions {
     (@ $result:ty) => { $result };
 }
 
-pub(crate) use functions;
+/// Declares constants, each with its name in every vendor's header.
+macro_rules! constants {
+    ($($Name:ident: $Type:ty = $value:literal, $($theirs:ident)|+;)*) => {
+        $(pub const $Name: $Type = $value;)*
+
+        #[cfg(test)]
+        fn constant_claims(column: usize) -> String {
+            [$($crate::foreign::claims::equal([$(stringify!($theirs)),+][column], $value)),*].concat()
+        }
+    };
+}
+
+pub(crate) use {constants, functions};
 
 /// Has a C++ compiler compare what Ferry assumes of a library with the library's header.
 #[cfg(test)]
@@ -108,8 +120,7 @@ pub mod claims {
     macro_rules! by_value {
         ($($type:ty),*) => { $(impl Shape for $type { const CODE: usize = size_of::<Self>(); })* };
     }
-    by_value!(c_char, u16, i32, u32, u64, usize, extern "C" fn(*mut c_void));
-    by_value!(extern "C" fn(usize, i32, *mut c_void));
+    by_value!(c_char, i32, u32, u64, usize, extern "C" fn(usize, i32, *mut c_void));
 
     impl<T> Shape for *const T {
         const CODE: usize = 8;
@@ -122,6 +133,7 @@ pub mod claims {
     const PRELUDE: &str = "
         #include <cstddef>
         #include <type_traits>
+        #define FOLDED(value) (__builtin_constant_p(value) ? (value) : (value))
         template <class T, size_t code> constexpr bool is() {
           if constexpr (code < 100) return sizeof(T) == code && !std::is_floating_point_v<T>;
           else return std::is_pointer_v<T> && sizeof(std::remove_pointer_t<T>) == code / 100;
@@ -136,7 +148,7 @@ pub mod claims {
     }
 
     pub fn equal(expression: &str, value: impl std::fmt::Display) -> String {
-        format!("static_assert({expression} == {value}, \"{expression}\");\n")
+        format!("static_assert(FOLDED((size_t){expression}) == {value}, \"{expression}\");\n")
     }
 
     /// `FERRY_TEST_INCLUDE` names a folder with other releases of the headers.
@@ -146,7 +158,7 @@ pub mod claims {
         let cache = cache.unwrap_or(PathBuf::from(variable("HOME").unwrap()).join(".cache"));
         let toolchains = variable("FERRY_TOOLCHAINS").map(PathBuf::from);
         let toolchains = toolchains.unwrap_or(cache.join("ferry/toolchains"));
-        let mut compiler = Command::new("c++");
+        let mut compiler = Command::new("clang++-19");
         compiler.args(["-std=c++17", "-fsyntax-only", "-w", "-xc++", "-"]);
         compiler.args(["-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"]);
         let own = ["cuda/include", "nvrtc/include"].map(|folder| toolchains.join(folder));
@@ -160,7 +172,7 @@ pub mod claims {
     }
 
     #[test]
-    #[should_panic(expected = "static assertion failed: frexp")]
+    #[should_panic(expected = "frexp")]
     fn a_wrong_claim_is_caught() {
         check(
             "cstddef",

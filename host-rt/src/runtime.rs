@@ -7,18 +7,19 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::backend::{Adapter, DeviceInfo, Place, cpu, cuda};
-use crate::{Device, Error, Program, settings};
+use crate::backend::{Adapter, DeviceInfo, Place, cpu, gpu};
+use crate::{Device, Error, Image, Program, settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
     Emu,
     Host,
     Cuda,
+    Hip,
 }
 
 impl DeviceKind {
-    pub const ALL: [Self; 3] = [Self::Emu, Self::Host, Self::Cuda];
+    pub const ALL: [Self; 4] = [Self::Emu, Self::Host, Self::Cuda, Self::Hip];
 
     pub fn is_gpu(self) -> bool {
         !matches!(self, Self::Emu | Self::Host)
@@ -27,7 +28,7 @@ impl DeviceKind {
     fn adapters(self) -> Result<Vec<Box<dyn Adapter>>, String> {
         match self {
             Self::Emu | Self::Host => cpu::adapters(self).map_err(|error| error.to_string()),
-            Self::Cuda => cuda::adapters(),
+            Self::Cuda | Self::Hip => gpu::adapters(self),
         }
     }
 }
@@ -38,11 +39,12 @@ impl fmt::Display for DeviceKind {
             Self::Emu => "emu",
             Self::Host => "host",
             Self::Cuda => "cuda",
+            Self::Hip => "hip",
         })
     }
 }
 
-const KINDS: &str = "emu, host or cuda";
+const KINDS: &str = "emu, host, cuda or hip";
 
 impl FromStr for DeviceKind {
     type Err = String;
@@ -68,13 +70,11 @@ static DEVICES: OnceLock<Result<Vec<Device>, Error>> = OnceLock::new();
 /// Makes a program known. Each device loads it when it is next used.
 pub fn register(program: Program) -> Arc<Program> {
     // The driver ends in an exit handler of its own. Opened now, it outlasts the program's.
-    let may_use_gpus = || {
-        named_kinds().is_ok_and(|kinds| kinds.is_none_or(|kinds| kinds.contains(&DeviceKind::Cuda)))
+    let may_use = |kind: &DeviceKind| {
+        named_kinds().is_ok_and(|kinds| kinds.is_none_or(|kinds| kinds.contains(kind)))
     };
-    if program.images.iter().flatten().any(is_cubin) && may_use_gpus() {
-        cuda::open_driver();
-    }
     let program = Arc::new(program);
+    gpu_kinds(std::slice::from_ref(&program)).filter(may_use).for_each(gpu::open_driver);
     PROGRAMS.lock().push(program.clone());
     REGISTRATIONS.fetch_add(1, Ordering::Release);
     program
@@ -157,8 +157,14 @@ pub fn named_kinds() -> Result<Option<Vec<DeviceKind>>, Error> {
     Ok(settings::read("FERRY_DEVICE", &expected, parse)?)
 }
 
-fn is_cubin(image: &crate::Image) -> bool {
-    matches!(image.target(), crate::Target::Cuda(_))
+fn images(programs: &[Arc<Program>]) -> impl Iterator<Item = &Image> {
+    programs.iter().flat_map(|program| program.images.iter().flatten())
+}
+
+/// The kinds of GPU that the programs have images for.
+fn gpu_kinds(programs: &[Arc<Program>]) -> impl Iterator<Item = DeviceKind> {
+    let has_image = |kind: &_| images(programs).any(|one| one.target().gpu_kind() == Some(*kind));
+    DeviceKind::ALL.into_iter().filter(has_image)
 }
 
 fn choose(default: impl FnOnce() -> Result<Adapters, Error>) -> Result<Adapters, Error> {
@@ -180,14 +186,12 @@ fn choose(default: impl FnOnce() -> Result<Adapters, Error>) -> Result<Adapters,
 /// The GPUs that the programs have images for, else a CPU device.
 fn choose_for(programs: &[Arc<Program>]) -> Result<Vec<Box<dyn Adapter>>, Error> {
     let needs_shared_memory = programs.iter().any(|program| program.needs_shared_memory);
-    let images = || programs.iter().flat_map(|program| program.images.iter().flatten());
-    if !crate::check::is_on() && images().any(is_cubin) {
-        let mut gpus = DeviceKind::Cuda.adapters().unwrap_or_default();
-        gpus.retain(|gpu| images().any(|image| gpu.accepts(image)));
-        gpus.retain(|gpu| gpu.info().shares_host_memory || !needs_shared_memory);
-        if !gpus.is_empty() {
-            return Ok(gpus);
-        }
+    let kinds = gpu_kinds(programs).filter(|_| !crate::check::is_on());
+    let mut gpus: Adapters = kinds.flat_map(|kind| kind.adapters().unwrap_or_default()).collect();
+    gpus.retain(|gpu| images(programs).any(|image| gpu.accepts(image)));
+    gpus.retain(|gpu| gpu.info().shares_host_memory || !needs_shared_memory);
+    if !gpus.is_empty() {
+        return Ok(gpus);
     }
     let kind = if needs_shared_memory { DeviceKind::Host } else { DeviceKind::Emu };
     kind.adapters().map_err(Error::Other)
@@ -202,8 +206,9 @@ pub(crate) fn describe_gpus() -> String {
             if *shares_host_memory { "" } else { ", without unified shared memory" }
         )
     };
-    match DeviceKind::Cuda.adapters() {
-        Ok(gpus) => gpus.iter().map(|gpu| describe(&**gpu)).collect::<Vec<_>>().join("; "),
-        Err(why) => why,
-    }
+    let of_kind = |kind: DeviceKind| match kind.adapters() {
+        Ok(gpus) => gpus.iter().map(|gpu| describe(&**gpu)).collect(),
+        Err(why) => vec![why],
+    };
+    gpu_kinds(&programs()).flat_map(of_kind).collect::<Vec<_>>().join("; ")
 }

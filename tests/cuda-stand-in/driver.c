@@ -17,9 +17,14 @@ enum { MAX_DEVICES = 8 };
 
 struct Counts counts;
 __thread CUcontext current;
+__thread bool is_in_callback;
+__thread const char *alias;
+__thread CUresult late_failure;
 CUresult fault;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static const char *running;
+static const char *running, *failed_call;
+static u64 failing_call;
+static CUresult failing_code;
 static enum { NEW, READY, ENDED, FORKED } state;
 static CUcontext primary[MAX_DEVICES];
 static pid_t worker;
@@ -36,24 +41,42 @@ void require(bool holds, const char *rule, ...) {
   abort();
 }
 
+void take_lock(void) { pthread_mutex_lock(&lock); }
+void give_lock(void) { pthread_mutex_unlock(&lock); }
+
+const char *stand_in_fail(u64 later, int code) {
+  const char *last = failed_call;
+  failing_call = later ? counts.calls + later : 0, failing_code = code, failed_call = NULL;
+  return last;
+}
+
 CUresult enter(const char *call, Needs needs) {
-  pthread_mutex_lock(&lock);
-  running = call;
+  take_lock();
+  running = alias ? alias : call, alias = NULL, late_failure = CUDA_SUCCESS;
+  require(!is_in_callback, "a callback must not call the driver");
   require(state != NEW, "cuInit has not succeeded");
   if (state == ENDED) return CUDA_ERROR_DEINITIALIZED;
   if (state == FORKED) return CUDA_ERROR_NOT_INITIALIZED;
+  if (++counts.calls == failing_call) failed_call = running, late_failure = failing_code;
+  if (late_failure && needs != FAILS_LATE) return late_failure;
   if (needs == ANY_CONTEXT) return CUDA_SUCCESS;
   require(current != NULL, "this thread has no current context");
   return fault;
 }
 
-void leave(CUresult *) { pthread_mutex_unlock(&lock); }
+void leave(CUresult *) { give_lock(); }
 
 void *new_object(Kind kind, size_t size) {
   Object *object = calloc(1, size);
   *object = (Object){kind, current};
-  counts.allocations++;
+  counts.allocations++, counts.live += kind != CONTEXT && kind != FUNCTION;
   return object;
+}
+
+CUresult end_object(void *handle, Kind kind) {
+  check_object(handle, kind);
+  ((Object *)handle)->kind = DEAD, counts.live--;
+  return late_failure;
 }
 
 void check_object(const void *handle, Kind kind) {
@@ -99,7 +122,7 @@ u64 ask(const Request *request) {
   do got = recv(worker_socket, &answer, sizeof answer, 0);
   while (got < 0 && errno == EINTR);
   if (got > 0) return answer;
-  require(request->verb == DO_CALL, "the worker died outside a kernel");
+  require(request->verb == DO_CALL || running_kernels, "the worker died outside a kernel");
   int status = 0;
   waitpid(worker, &status, 0);
   fault = WTERMSIG(status) == SIGABRT ? CUDA_ERROR_ASSERT : CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -120,7 +143,9 @@ CUresult cuInit(unsigned flags) {
   require(flags == 0, "the flags must be 0");
   if (device_count() == 0) return CUDA_ERROR_NO_DEVICE;
   /* Exit handlers that the program registered earlier find the driver gone. */
-  if (state == NEW) state = READY, atexit(end), pthread_atfork(NULL, NULL, disown);
+  if (state != NEW) return CUDA_SUCCESS;
+  state = READY, atexit(end), pthread_atfork(NULL, NULL, disown);
+  stand_in_fail(setting("STAND_IN_FAIL_AT", 0), setting("STAND_IN_FAIL_WITH", CUDA_ERROR_UNKNOWN));
   return CUDA_SUCCESS;
 }
 
@@ -138,6 +163,7 @@ static const struct {
     ERROR(ILLEGAL_ADDRESS, "illegal memory access"),
     ERROR(LAUNCH_OUT_OF_RESOURCES, "too many resources requested"),
     ERROR(ASSERT, "device-side assertion"),
+    ERROR(UNKNOWN, "unknown error"),
 };
 
 static CUresult describe(CUresult code, const char **text, bool by_name) {
@@ -149,6 +175,12 @@ static CUresult describe(CUresult code, const char **text, bool by_name) {
 
 CUresult cuGetErrorName(CUresult code, const char **text) { return describe(code, text, true); }
 CUresult cuGetErrorString(CUresult code, const char **text) { return describe(code, text, false); }
+
+CUresult cuDriverGetVersion(int *version) {
+  API(ANY_CONTEXT);
+  *version = 12090;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDeviceGetCount(int *count) {
   API(ANY_CONTEXT);
@@ -192,6 +224,17 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = sm % 10; break;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 132; break;
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
+  case CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = 32; break;
+  case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = 1980000; break;
+  case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 2619000; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: *value = 1024; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: *value = 64; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: *value = INT_MAX; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: *value = 65535; break;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 227 << 10; break;
   case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: *value = 1; break;
   case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS: *value = 0; break;
   default: require(false, "attribute %d is not modelled", which);
@@ -219,7 +262,7 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
   API(IN_CONTEXT);
   if (limit == CU_LIMIT_STACK_SIZE && value > 512 << 10) return CUDA_ERROR_INVALID_VALUE;
   require(limit == CU_LIMIT_STACK_SIZE || limit == CU_LIMIT_MALLOC_HEAP_SIZE, "limit %d", limit);
-  require(counts.kernels == 0 || counts.contexts > 1, "a kernel has already run");
+  require(limit == CU_LIMIT_STACK_SIZE || counts.kernels == 0 || counts.contexts > 1, "a kernel has already run");
   *(limit == CU_LIMIT_STACK_SIZE ? &counts.stack_limit : &counts.heap_limit) = value;
   return CUDA_SUCCESS;
 }

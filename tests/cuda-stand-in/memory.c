@@ -100,9 +100,16 @@ Space space_of(u64 at, u64 len, CUcontext context) {
   return range->space;
 }
 
+Space any_space_of(u64 at, u64 len) {
+  bool is_ours = find(at) || at - DEVICE_BASE < ARENA || at - SHARED_BASE < ARENA;
+  return is_ours ? space_of(at, len, current) : PAGEABLE;
+}
+
+void copy_now(Rect rect) { ask(&(Request){.verb = DO_COPY, .rect = rect}); }
+
 void peek(void *to, u64 from, u64 len) {
   u64 bounce = allocate(PINNED, len);
-  ask(&(Request){.verb = DO_COPY, .a = bounce, .b = from, .c = len});
+  copy_now((Rect){{bounce, from, len, 1, 0, 0}, 1, 0, 0});
   memcpy(to, (void *)bounce, len);
   release(bounce);
 }
@@ -110,7 +117,7 @@ void peek(void *to, u64 from, u64 len) {
 void poke(u64 to, const void *from, u64 len) {
   u64 bounce = allocate(PINNED, len);
   memcpy((void *)bounce, from, len);
-  ask(&(Request){.verb = DO_COPY, .a = to, .b = bounce, .c = len});
+  copy_now((Rect){{to, bounce, len, 1, 0, 0}, 1, 0, 0});
   release(bounce);
 }
 
@@ -120,7 +127,7 @@ static CUresult allocate_for_caller(Space space, u64 len, void *result) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   if (space == DEVICE) current->used += len, counts.device_bytes += len;
   if (space == PINNED && (pinned += len) > counts.pinned_peak) counts.pinned_peak = pinned;
-  counts.allocations++;
+  counts.allocations++, counts.live++;
   memcpy(result, &(u64){allocate(space, len)}, sizeof(u64));
   return CUDA_SUCCESS;
 }
@@ -132,8 +139,9 @@ static CUresult release_for_caller(u64 at, bool is_pinned) {
           "%#lx is not an allocation of this kind", at);
   if (range->space == DEVICE) range->context->used -= range->len, counts.device_bytes -= range->len;
   if (is_pinned) pinned -= range->len;
-  release(at);
-  return CUDA_SUCCESS;
+  REQUIRE_QUIET;
+  release(at), counts.live--;
+  return late_failure;
 }
 
 CUresult cuMemAlloc(CUdeviceptr *at, size_t len) {
@@ -155,12 +163,12 @@ CUresult cuMemHostAlloc(void **at, size_t len, unsigned flags) {
 }
 
 CUresult cuMemFree(CUdeviceptr at) {
-  API(IN_CONTEXT);
+  API(FAILS_LATE);
   return release_for_caller(at, false);
 }
 
 CUresult cuMemFreeHost(void *at) {
-  API(IN_CONTEXT);
+  API(FAILS_LATE);
   return release_for_caller((u64)at, true);
 }
 
@@ -185,10 +193,16 @@ CUresult cuMemHostRegister(void *start, size_t len, unsigned) {
 }
 
 CUresult cuMemHostUnregister(void *start) {
-  API(IN_CONTEXT);
+  API(FAILS_LATE);
   u64 i = 0;
   while (i < counts.registered && registered[i].at != (u64)start) i++;
   require(i < counts.registered, "%p is not registered", start);
   registered[i] = registered[--counts.registered];
-  return CUDA_SUCCESS;
+  return late_failure;
+}
+
+CUresult cuMemHostGetFlags(unsigned *flags, void *at) {
+  API(IN_CONTEXT);
+  *flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+  return any_space_of((u64)at, 1) == PINNED ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

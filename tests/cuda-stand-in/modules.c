@@ -1,4 +1,4 @@
-/* The stand-in's modules. Symbols and limits come from the real cubin; the code that runs is its
+/* The stand-in's modules. Symbols and limits come from the real GPU image; the code that runs is its
  * twin, the x86-64 image that the same compilation put into the same file. The checks before a
  * kernel runs stand for what LLVM's device runtime would read. */
 #include "driver.h"
@@ -6,13 +6,11 @@
 #include <link.h>
 #include <stdio.h>
 
-enum { DEFAULT_SHARED = 48 << 10, MAX_SHARED = 227 << 10 };
-/* Attributes in a kernel's .nv.info section. */
-enum { SIZED_FORMAT = 4, MAX_THREADS_ATTRIBUTE = 0x05, PARAMETER_BYTES_ATTRIBUTE = 0x19 };
+enum { MAX_SHARED = 227 << 10 };
 
 struct CUmod_st {
   Object object;
-  const char *cubin; /* null for the mover */
+  const char *code; /* null for the mover */
   u64 twin;
   u64 *addresses; /* by symbol index */
   u32 device_number, device_count;
@@ -23,7 +21,10 @@ struct CUfunc_st {
   Object object;
   CUmodule module;
   const char *name;
-  u64 entry, parameter_bytes, max_threads, max_shared, reduction_bytes;
+  Verb verb;
+  Limits limits;
+  u64 entry, reduction_bytes;
+  bool is_grid_kernel;
 };
 
 u64 kernels_run;
@@ -36,7 +37,7 @@ static const Elf64_Shdr *section_at(const char *elf, u64 index) {
   return (const Elf64_Shdr *)(elf + ((const Elf64_Ehdr *)elf)->e_shoff) + index;
 }
 
-static const Elf64_Shdr *section(const char *elf, const char *prefix, const char *rest) {
+const Elf64_Shdr *section(const char *elf, const char *prefix, const char *rest) {
   const Elf64_Ehdr *header = (const void *)elf;
   for (int i = 0; i < header->e_shnum; i++) {
     const char *name = elf + section_at(elf, header->e_shstrndx)->sh_offset + section_at(elf, i)->sh_name;
@@ -55,19 +56,26 @@ static const char *name_of(const char *elf, const Elf64_Sym *symbol) {
   return elf + section(elf, ".strtab", "")->sh_offset + symbol->st_name;
 }
 
-static const Elf64_Sym *symbol(const char *elf, const char *name, int type) {
+const Elf64_Sym *symbol(const char *elf, const char *name, int type) {
   u64 count;
   for (const Elf64_Sym *s = symbols(elf, &count); count--; s++)
     if (ELF64_ST_TYPE(s->st_info) == type && s->st_shndx && !strcmp(name_of(elf, s), name)) return s;
   return NULL;
 }
 
-typedef struct { const char *cubin, *twin; u64 twin_len; } Search;
+typedef struct { const char *code, *twin; u64 twin_len; } Search;
+
+/* The runtime may edit the notes. */
+static bool is_same_code(const char *a, const char *b, u64 len) {
+  const Elf64_Shdr *notes = section(a, ".note", "");
+  u64 start = notes ? notes->sh_offset + notes->sh_size : 0;
+  return !memcmp(a + start, b + start, len - start);
+}
 
 /* Walks the offload binaries of one loaded file. */
 static int find_twin(struct dl_phdr_info *file, size_t, void *context) {
   Search *search = context;
-  bool holds_cubin = false;
+  bool holds_code = false;
   search->twin = NULL;
   for (const Elf64_Phdr *p = file->dlpi_phdr; p < file->dlpi_phdr + file->dlpi_phnum; p++) {
     if (p->p_type != PT_LOAD || !(p->p_flags & PF_R)) continue;
@@ -78,14 +86,14 @@ static int find_twin(struct dl_phdr_info *file, size_t, void *context) {
       const char *image = at + header[7];
       int machine = ((const Elf64_Ehdr *)image)->e_machine;
       if (machine == EM_X86_64) search->twin = image, search->twin_len = header[8];
-      if (machine == EM_CUDA && !memcmp(image, search->cubin, sizeof(Elf64_Ehdr)))
-        holds_cubin |= !memcmp(image, search->cubin, header[8]);
+      else if (!memcmp(image, search->code, sizeof(Elf64_Ehdr)))
+        holds_code |= is_same_code(image, search->code, header[8]);
     }
   }
-  return holds_cubin;
+  return holds_code;
 }
 
-/* A cubin of the Intel interface is in no offload binary, so its test names the twin's file. */
+/* For an image that is in no offload binary, the test names the twin's file. */
 static bool read_twin(Search *search) {
   static char bytes[1 << 20];
   const char *path = getenv("STAND_IN_TWIN");
@@ -96,10 +104,10 @@ static bool read_twin(Search *search) {
   return fclose(file) == 0;
 }
 
-static u64 open_twin(const char *cubin) {
-  Search search = {.cubin = cubin};
+static u64 open_twin(const char *code) {
+  Search search = {.code = code};
   require(read_twin(&search) || (dl_iterate_phdr(find_twin, &search) && search.twin),
-          "build with -fopenmp-targets=nvptx64-nvidia-cuda,x86_64-pc-linux-gnu");
+          "add x86_64-pc-linux-gnu to -fopenmp-targets, or set STAND_IN_TWIN");
   u64 bytes = allocate(PINNED, search.twin_len);
   memcpy((void *)bytes, search.twin, search.twin_len);
   u64 twin = ask(&(Request){.verb = DO_OPEN, .a = bytes, .b = search.twin_len});
@@ -107,53 +115,51 @@ static u64 open_twin(const char *cubin) {
   return twin;
 }
 
-static u64 in_twin(CUmodule module, const char *name) {
+static u64 look_up(CUmodule module, const char *prefix, const char *name) {
   Request request = {.verb = DO_FIND, .a = module->twin};
-  snprintf(request.name, sizeof request.name, "%s", name);
-  u64 address = ask(&request);
+  snprintf(request.name, sizeof request.name, "%s%s", prefix, name);
+  return ask(&request);
+}
+
+static u64 in_twin(CUmodule module, const char *name) {
+  u64 address = look_up(module, "", name);
   require(address, "the x86-64 twin does not export %s", name);
   return address;
 }
 
 CUresult cuModuleLoadData(CUmodule *result, const void *image) {
   API(IN_CONTEXT);
-  bool is_cubin = starts_with(image, ELFMAG);
-  if (!is_cubin && setting("STAND_IN_NO_PTX", 0)) return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+  REQUIRE_QUIET;
+  bool is_the_mover;
+  CUresult refusal = check_image(image, &is_the_mover);
+  if (refusal) return refusal;
   CUmodule module = *result = new_object(MODULE, sizeof *module);
-  if (!is_cubin) {
-    char parameter[64];
-    snprintf(parameter, sizeof parameter, "ferry_mover_param_0[%zu]", sizeof(Batch));
-    require(strstr(image, parameter), "the only PTX that is modelled is the mover's");
-    return CUDA_SUCCESS;
-  }
-  const Elf64_Ehdr *header = image;
-  u64 built_for = header->e_flags >> (header->e_ident[EI_ABIVERSION] < 8 ? 0 : 8) & 0xff;
-  u64 sm = setting("STAND_IN_SM", 90), count;
-  require(header->e_machine == EM_CUDA && built_for / 10 == sm / 10 && built_for <= sm,
-          "the image is not for this GPU");
+  if (is_the_mover) return CUDA_SUCCESS;
+  u64 count;
+  char constructors[32];
   symbols(image, &count);
-  module->cubin = image;
+  snprintf(constructors, sizeof constructors, "%sinit", PHASE_KERNEL);
+  module->code = image;
   module->addresses = calloc(count, sizeof(u64));
   module->twin = open_twin(image);
-  module->needs_constructors = symbol(image, "nvptx$device$init", STT_FUNC);
+  module->needs_constructors = symbol(image, constructors, STT_FUNC);
   return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  API(IN_CONTEXT);
-  check_object(module, MODULE);
+  API(FAILS_LATE);
+  REQUIRE_QUIET;
   remove_globals(module);
-  module->object.kind = DEAD;
-  return CUDA_SUCCESS;
+  return end_object(module, MODULE);
 }
 
-/* Zero if the cubin has no such variable. */
+/* Zero if the image has no such variable. */
 static u64 global(CUmodule module, const char *name, size_t *len) {
   u64 count;
-  const Elf64_Sym *found = symbol(module->cubin, name, STT_OBJECT);
+  const Elf64_Sym *found = symbol(module->code, name, STT_OBJECT);
   if (!found) return 0;
   *len = found->st_size;
-  u64 *address = &module->addresses[found - symbols(module->cubin, &count)];
+  u64 *address = &module->addresses[found - symbols(module->code, &count)];
   if (*address) return *address;
   bool is_phase = starts_with(name, "__init_array_") || starts_with(name, "__fini_array_");
   if (is_phase || starts_with(name, "__omp_rtl_")) *address = allocate(DEVICE, *len);
@@ -170,35 +176,31 @@ CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *len, CUmodule module, c
   return *address ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
-static void read_attributes(CUfunction function) {
-  const char *cubin = function->module->cubin;
-  const Elf64_Shdr *info = section(cubin, ".nv.info.", function->name);
-  for (const u8 *at = (const u8 *)cubin + info->sh_offset, *end = at + info->sh_size; at < end;) {
-    u64 value = at[2] | at[3] << 8;
-    if (at[1] == PARAMETER_BYTES_ATTRIBUTE) function->parameter_bytes = value;
-    if (at[1] == MAX_THREADS_ATTRIBUTE) function->max_threads = *(const u32 *)(at + 4);
-    at += 4 + (at[0] == SIZED_FORMAT ? value : 0);
-  }
+static void read_environment(CUfunction function) {
+  const char *code = function->module->code;
   char name[sizeof(Request)];
   snprintf(name, sizeof name, "%s_kernel_environment", function->name);
-  const Elf64_Sym *environment = symbol(cubin, name, STT_OBJECT);
-  if (!environment || section_at(cubin, environment->st_shndx)->sh_type == SHT_NOBITS) return;
-  const u32 *fields =
-      (const u32 *)(cubin + section_at(cubin, environment->st_shndx)->sh_offset + environment->st_value);
+  const Elf64_Sym *environment = symbol(code, name, STT_OBJECT);
+  if (!environment || section_at(code, environment->st_shndx)->sh_type == SHT_NOBITS) return;
+  const Elf64_Shdr *home = section_at(code, environment->st_shndx);
+  const u32 *fields = (const u32 *)(code + home->sh_offset + environment->st_value - home->sh_addr);
   function->reduction_bytes = (u64)fields[5] * fields[6];
 }
 
 CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *name) {
   API(IN_CONTEXT);
   check_object(module, MODULE);
-  if (module->cubin ? !symbol(module->cubin, name, STT_FUNC) : strcmp(name, "ferry_mover"))
+  Verb verb = module->code ? DO_CALL : !strcmp(name, "ferry_mover") ? DO_MOVE : DO_SWEEP;
+  if (module->code ? !symbol(module->code, name, STT_FUNC) : verb == DO_SWEEP && strcmp(name, "ferry_sweeper"))
     return CUDA_ERROR_NOT_FOUND;
   CUfunction function = *result = new_object(FUNCTION, sizeof *function);
-  function->module = module, function->name = strdup(name);
-  function->max_threads = module->cubin ? 1024 : BLOCK, function->max_shared = DEFAULT_SHARED;
-  if (!module->cubin) return function->parameter_bytes = sizeof(Batch), CUDA_SUCCESS;
-  read_attributes(function);
-  if (!starts_with(name, "nvptx$")) function->entry = in_twin(module, name);
+  function->module = module, function->name = strdup(name), function->verb = verb;
+  function->limits = (Limits){verb == DO_MOVE ? sizeof(Batch) : sizeof(Sweep), BLOCK, 0};
+  if (!module->code) return CUDA_SUCCESS;
+  function->limits = kernel_limits(module->code, name);
+  read_environment(function);
+  if (!starts_with(name, PHASE_KERNEL)) function->entry = in_twin(module, name);
+  function->is_grid_kernel = look_up(module, "ferry_parameters_", name);
   return CUDA_SUCCESS;
 }
 
@@ -210,8 +212,9 @@ static void check_function(CUfunction function) {
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
   API(IN_CONTEXT);
   check_function(function);
-  if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *value = function->max_threads;
-  else if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) *value = function->max_shared;
+  if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *value = function->limits.max_threads;
+  else if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) *value = function->limits.max_shared;
+  else if (which == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES || which == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES) *value = 0;
   else require(false, "attribute %d is not modelled", which);
   return CUDA_SUCCESS;
 }
@@ -221,18 +224,28 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
   check_function(function);
   require(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "attribute %d", which);
   if (value < 0 || value > MAX_SHARED) return CUDA_ERROR_INVALID_VALUE;
-  function->max_shared = value;
+  function->limits.max_shared = value;
   return CUDA_SUCCESS;
 }
 
-bool is_mover(CUfunction function) { return !function->module->cubin; }
+CUresult cuOccupancyMaxPotentialBlockSize(int *blocks, int *threads, CUfunction function, CUoccupancyB2DSize callback,
+                                          size_t shared_bytes, int limit) {
+  API(IN_CONTEXT);
+  check_function(function);
+  require(!callback && !limit, "only a fixed amount of shared memory is modelled");
+  *blocks = 1, *threads = shared_bytes <= function->limits.max_shared ? function->limits.max_threads : 0;
+  return CUDA_SUCCESS;
+}
+
+Verb verb_of(CUfunction function) { return function->verb; }
 
 CUresult check_launch(CUfunction function, u64 threads, u64 shared_bytes, u64 parameter_bytes) {
   check_function(function);
-  if (parameter_bytes > function->parameter_bytes) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-  require(parameter_bytes == function->parameter_bytes, "%s takes %lu bytes of parameters, not %lu",
-          function->name, function->parameter_bytes, parameter_bytes);
-  bool fits = threads <= function->max_threads && shared_bytes <= function->max_shared;
+  Limits limits = function->limits;
+  if (parameter_bytes > limits.parameter_bytes) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+  require(parameter_bytes == limits.parameter_bytes, "%s takes %lu bytes of parameters, not %lu",
+          function->name, limits.parameter_bytes, parameter_bytes);
+  bool fits = threads <= limits.max_threads && shared_bytes <= limits.max_shared;
   return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -248,8 +261,7 @@ static void check_sorted(u64 at, u64 count, u64 stride, const char *what) {
   free(words);
 }
 
-/* `phase` is "init" or "fini". The twin ran its constructors when it was opened. */
-static void run_phase(CUmodule module, const char *phase) {
+static void check_cells(CUmodule module, const char *phase) {
   char name[64];
   u64 bounds[2], cells = 0, count;
   for (int i = 0; i < 2; i++) {
@@ -257,10 +269,16 @@ static void run_phase(CUmodule module, const char *phase) {
     peek(&bounds[i], global(module, name, &(size_t){0}), 8);
   }
   snprintf(name, sizeof name, "__%s_array_object_", phase);
-  for (const Elf64_Sym *s = symbols(module->cubin, &count); count--; s++)
-    cells += starts_with(name_of(module->cubin, s), name);
+  for (const Elf64_Sym *s = symbols(module->code, &count); count--; s++)
+    cells += starts_with(name_of(module->code, s), name);
   require(bounds[1] - bounds[0] == 8 * cells, "the %s array must hold %lu functions", phase, cells);
   check_sorted(bounds[0], cells, 1, "the array of constructors or destructors");
+}
+
+/* `phase` is "init" or "fini". The twin ran its constructors when it was opened. */
+static void run_phase(CUmodule module, const char *phase) {
+  if (HAS_PHASE_CELLS) check_cells(module, phase);
+  require(module->needs_constructors == !strcmp(phase, "init"), "constructors must run once, and first");
   if (!strcmp(phase, "init")) module->needs_constructors = false;
   else ask(&(Request){.verb = DO_CLOSE, .a = module->twin});
 }
@@ -270,8 +288,10 @@ static void read_device_environment(CUmodule module) {
   u64 at = global(module, "__omp_rtl_device_environment", &(size_t){0});
   if (!at) return;
   peek(&seen, at, sizeof seen);
-  require(seen.number < seen.count && seen.clock == 1000000000, "the device environment is unset");
+  require(seen.number < seen.count && seen.clock >= 1000000, "the device environment is unset");
   check_sorted(seen.table, seen.table_len, 2, "the table of indirect functions");
+  u64 pool[2], pool_at = HAS_PHASE_CELLS ? 0 : global(module, "__omp_rtl_device_memory_pool", &(size_t){0});
+  if (pool_at) peek(pool, pool_at, sizeof pool), require(space_of(pool[0], pool[1], current) == DEVICE, "no heap");
   module->device_number = seen.number, module->device_count = seen.count;
 }
 
@@ -283,14 +303,15 @@ static void check_launch_environment(u64 at, u64 reduction_bytes) {
   require(space_of(seen.buffer, reduction_bytes, current) == DEVICE, "no reduction buffer");
 }
 
-void run_kernel(CUfunction function, Request *request) {
+bool prepare_kernel(CUfunction function, Request *request) {
   check_function(function);
   CUmodule module = function->module;
   kernels_run++;
   if (!module->device_count) read_device_environment(module);
-  if (!function->entry) return run_phase(module, strrchr(function->name, '$') + 1);
+  if (!function->entry) return run_phase(module, function->name + strlen(PHASE_KERNEL)), false;
   require(!module->needs_constructors, "the image's constructors have not run");
   if (function->reduction_bytes) check_launch_environment(request->words[0], function->reduction_bytes);
   request->a = function->entry, request->b = module->device_number, request->c = module->device_count;
-  ask(request);
+  request->is_grid_kernel = function->is_grid_kernel;
+  return true;
 }

@@ -1,176 +1,222 @@
-/* The stand-in's streams. Work runs, and its memory is read, only when somebody waits for it. */
-#include "driver.h"
+/* The stand-in's streams and events. Work runs, and its memory is read, only when somebody waits for it. From the
+ * first callback on, or with STAND_IN_CONCURRENT, a thread runs it unasked. With that, kernels also run beside it. */
+#include "streams.h"
 
-typedef struct Work {
-  Request request;
-  CUfunction function;
-  struct Work *next;
-} Work;
+#include <pthread.h>
+#include <time.h>
+#include <unistd.h>
 
 struct CUstream_st {
   Object object;
   Work *first, *last;
   u64 submitted, finished;
+  bool is_calling_back;
+  CUstream next;
 };
 
 struct CUevent_st {
   Object object;
-  bool blocks;
+  unsigned flags;
   CUstream stream;
   u64 position;
+  double milliseconds;
 };
 
-typedef struct { bool up, down; } Traffic;
+u64 running_kernels;
+static CUstream streams;
+static bool is_concurrent, runs_unasked;
 
-static void check_move(Move move, Traffic *traffic) {
-  if (!move.rows || !move.len) return;
-  u64 dst_len = (move.rows - 1) * move.dst_pitch + move.len;
-  u64 src_len = (move.rows - 1) * move.src_pitch + move.len;
-  traffic->up |= space_of(move.src, src_len, current) == PINNED;
-  traffic->down |= space_of(move.dst, dst_len, current) == PINNED;
-  require(move.rows > 1 || move.dst + move.len <= move.src || move.src + move.len <= move.dst,
-          "the two sides of a copy overlap");
+/* Gives false while the kernel runs. */
+static bool run_kernel(Work *work) {
+  if (!work->thread) {
+    if (!prepare_kernel(work->function, &work->request)) return true;
+    if (!is_concurrent) return ask(&work->request), true;
+    work->request.verb = DO_START, running_kernels++;
+    work->thread = ask(&work->request);
+  }
+  if (!ask(&(Request){.verb = DO_POLL, .a = work->thread}) && !fault) return false;
+  running_kernels--;
+  return true;
 }
 
-static void check_batch(const Batch *batch, Traffic *traffic) {
-  if (batch->count > INLINE_MOVES)
-    require(batch->table % 8 == 0 &&
-                space_of(batch->table, batch->count * sizeof(Move), current) == PINNED,
-            "the mover's table must be aligned and pinned");
-  if (batch->flag) require(space_of(batch->flag, 4, current) == PINNED, "the flag must be pinned");
-  for (u64 i = 0; i < batch->count; i++)
-    if (!is_left_to_the_driver(move_at(batch, i))) check_move(move_at(batch, i), traffic);
+static void call_back(CUstream stream, Work *work) {
+  stream->is_calling_back = is_in_callback = true;
+  give_lock(), work->callback(stream, fault, work->data), take_lock();
+  stream->is_calling_back = is_in_callback = false;
 }
 
-static void run(Work *work) {
-  Request *r = &work->request;
-  if (r->verb == DO_CALL) return run_kernel(work->function, r);
-  Traffic traffic = {0};
-  if (r->verb == DO_COPY) check_move((Move){r->a, r->b, r->c, 1, 0, 0}, &traffic);
-  else check_batch(&r->batch, &traffic);
-  counts.uploads += traffic.up, counts.downloads += traffic.down;
-  ask(r);
+static bool step(CUstream stream);
+
+static bool run(CUstream stream, Work *work) {
+  struct timespec now;
+  switch (work->kind) {
+  case CALLBACK: call_back(stream, work); break;
+  case FOLLOW:
+    while (((CUstream)work->data)->finished < work->position)
+      if (!step(work->data)) return false;
+    break;
+  case STAMP:
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    ((CUevent)work->data)->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+    break;
+  case REQUEST:
+    if (fault) break;
+    if (work->request.verb >= DO_CALL) return run_kernel(work);
+    check_traffic(&work->request), ask(&work->request);
+  }
+  return true;
 }
+
+/* Gives false if the first work cannot end yet. A callback may let other threads in meanwhile. */
+static bool step(CUstream stream) {
+  Work *work = stream->first;
+  if (!work || stream->is_calling_back) return false;
+  CUcontext callers = current;
+  current = stream->object.context;
+  bool has_ended = run(stream, work);
+  current = callers;
+  if (!has_ended) return false;
+  if (work->bounce) release(work->bounce);
+  stream->first = work->next, stream->finished++;
+  free(work);
+  return true;
+}
+
+static void doze(void) { give_lock(), usleep(50), take_lock(); }
 
 static CUresult run_until(CUstream stream, u64 position) {
   counts.waits += stream->finished < position;
-  for (; stream->finished < position; stream->finished++) {
-    Work *work = stream->first;
-    stream->first = work->next;
-    if (!fault) run(work);
-    free(work);
-  }
-  return fault;
+  while (stream->finished < position)
+    if (!step(stream)) doze();
+  return fault ? fault : late_failure;
 }
 
-static Request *submit(CUstream stream, Verb verb, CUfunction function) {
+CUresult finish_stream(CUstream stream) { return run_until(stream, stream->submitted); }
+
+static void *run_unasked(void *) {
+  for (take_lock();; doze())
+    for (CUstream *link = &streams; *link;) {
+      CUstream stream = *link;
+      while (step(stream)) {}
+      if (*link == stream && stream->object.kind == DEAD && !stream->first) *link = stream->next;
+      else link = &stream->next;
+    }
+  return NULL;
+}
+
+static void start_running_unasked(void) {
+  if (!runs_unasked) require(runs_unasked = !pthread_create(&(pthread_t){0}, NULL, run_unasked, NULL), "no thread");
+}
+
+Work *submit(CUstream stream, Verb verb) {
   check_object(stream, STREAM);
   Work *work = calloc(1, sizeof *work);
-  work->request.verb = verb, work->function = function;
+  work->request.verb = verb;
   *(stream->first ? &stream->last->next : &stream->first) = work;
-  stream->last = work;
   stream->submitted++;
-  return &work->request;
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t len, CUstream stream) {
-  API(IN_CONTEXT);
-  check_move((Move){dst, src, len, 1, 0, 0}, &(Traffic){0});
-  Request *request = submit(stream, DO_COPY, NULL);
-  request->a = dst, request->b = src, request->c = len;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
-                        unsigned by, unsigned bz, unsigned shared_bytes, CUstream stream,
-                        void **pointers, void **extra) {
-  API(IN_CONTEXT);
-  require(!pointers, "only parameters in one block are modelled");
-  require(!extra || (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER &&
-                     extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == CU_LAUNCH_PARAM_END),
-          "the list of extra options is malformed");
-  u64 len = extra ? *(size_t *)extra[3] : 0, blocks = (u64)gx * gy * gz, threads = (u64)bx * by * bz;
-  if (!blocks || !threads || gx >> 31 || gy >> 16 || gz >> 16 || bz > 64 || len > 8 * MAX_WORDS)
-    return CUDA_ERROR_INVALID_VALUE;
-  CUresult refusal = check_launch(function, threads, shared_bytes, len);
-  if (refusal) return refusal;
-
-  Request *request = submit(stream, is_mover(function) ? DO_MOVE : DO_CALL, function);
-  if (extra) memcpy(request->words, extra[1], len);
-  if (is_mover(function)) {
-    request->a = blocks * threads;
-    require(gx == blocks && bx == threads, "the mover has one dimension");
-    require(request->a % (1ul << request->batch.lane_bits) == 0, "a move would lack some lanes");
-    require(!request->batch.flag || blocks == 1, "only a single block may raise the flag");
-    counts.movers++;
-  } else {
-    counts.kernels++;
-    counts.blocks = blocks, counts.threads = threads, counts.shared_bytes = shared_bytes;
-  }
-  return CUDA_SUCCESS;
+  return stream->last = work;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   API(IN_CONTEXT);
   require(flags == CU_STREAM_NON_BLOCKING, "only non-blocking streams are modelled");
+  if ((is_concurrent = setting("STAND_IN_CONCURRENT", 0))) start_running_unasked();
   *stream = new_object(STREAM, sizeof **stream);
+  (*stream)->next = streams, streams = *stream;
   counts.streams++;
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-  API(IN_CONTEXT);
-  check_object(stream, STREAM);
-  stream->object.kind = DEAD;
+  API(FAILS_LATE);
   counts.streams--;
-  return run_until(stream, stream->submitted);
+  CUresult result = end_object(stream, STREAM);
+  return runs_unasked ? result : finish_stream(stream);
 }
 
 /* Pending work is answered "not ready" even when it then runs, so a caller that polls a flag
  * must really see the flag. With STAND_IN_SLOW it does not run at all. */
-CUresult cuStreamQuery(CUstream stream) {
-  API(IN_CONTEXT);
-  check_object(stream, STREAM);
-  if (stream->finished == stream->submitted) return counts.syncs++, CUDA_SUCCESS;
-  if (!setting("STAND_IN_SLOW", 0)) run_until(stream, stream->submitted);
+static CUresult query(CUstream stream, u64 position) {
+  if (stream->finished >= position) return CUDA_SUCCESS;
+  if (!runs_unasked && !setting("STAND_IN_SLOW", 0)) run_until(stream, position);
   return CUDA_ERROR_NOT_READY;
 }
 
-CUresult cuStreamSynchronize(CUstream stream) {
+CUresult cuStreamQuery(CUstream stream) {
   API(IN_CONTEXT);
+  check_object(stream, STREAM);
+  counts.syncs += stream->finished == stream->submitted;
+  return query(stream, stream->submitted);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  API(FAILS_LATE);
   check_object(stream, STREAM);
   static u64 kernels_flushed;
   counts.syncs++;
-  run_until(stream, stream->submitted);
+  CUresult result = finish_stream(stream);
   if (kernels_flushed != kernels_run) ask(&(Request){.verb = DO_FLUSH});
-  kernels_flushed = kernels_run;
-  return fault;
+  kernels_flushed = running_kernels ? 0 : kernels_run;
+  return result;
+}
+
+CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback callback, void *data, unsigned flags) {
+  API(IN_CONTEXT);
+  require(flags == 0, "the flags must be 0");
+  start_running_unasked();
+  Work *work = submit(stream, 0);
+  work->kind = CALLBACK, work->callback = callback, work->data = data;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  API(IN_CONTEXT);
+  require(event->object.kind == EVENT && event->stream && !flags, "the event is stale or was not recorded");
+  Work *work = submit(stream, 0);
+  work->kind = FOLLOW, work->data = event->stream, work->position = event->position;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   API(IN_CONTEXT);
   *event = new_object(EVENT, sizeof **event);
-  (*event)->blocks = flags & CU_EVENT_BLOCKING_SYNC;
+  (*event)->flags = flags;
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
-  API(IN_CONTEXT);
-  check_object(event, EVENT);
-  event->object.kind = DEAD;
-  return CUDA_SUCCESS;
+  API(FAILS_LATE);
+  return end_object(event, EVENT);
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   API(IN_CONTEXT);
   check_object(event, EVENT), check_object(stream, STREAM);
+  if (!(event->flags & CU_EVENT_DISABLE_TIMING)) {
+    Work *work = submit(stream, 0);
+    work->kind = STAMP, work->data = event;
+  }
   event->stream = stream, event->position = stream->submitted;
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventSynchronize(CUevent event) {
+CUresult cuEventQuery(CUevent event) {
   API(IN_CONTEXT);
   check_object(event, EVENT);
-  counts.sleeps += event->blocks;
-  return event->stream ? run_until(event->stream, event->position) : CUDA_SUCCESS;
+  return event->stream ? query(event->stream, event->position) : CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  API(FAILS_LATE);
+  check_object(event, EVENT);
+  counts.sleeps += event->flags & CU_EVENT_BLOCKING_SYNC;
+  return event->stream ? run_until(event->stream, event->position) : late_failure;
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  API(IN_CONTEXT);
+  check_object(start, EVENT), check_object(end, EVENT);
+  require(start->milliseconds && end->milliseconds, "both events must be timed, and have been reached");
+  *milliseconds = end->milliseconds - start->milliseconds;
+  return CUDA_SUCCESS;
 }

@@ -3,6 +3,8 @@
 #include "protocol.h"
 
 #include <dlfcn.h>
+#include <ferry/kernel.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,19 +54,48 @@ static void *open_twin(const void *bytes, u64 len) {
 typedef struct { u64 words[MAX_WORDS - 6]; } Stacked;
 typedef void Kernel(u64, u64, u64, u64, u64, u64, Stacked);
 
-static u64 serve(const Request *r) {
+static void no_barriers(const struct ferry_span *, u32, u32, u32, u32) { require(0, "barriers are not modelled"); }
+
+/* The twin of a FERRY_KERNEL runs a row of groups at a time. */
+static void call_grid_kernel(const Request *r) {
+  static __thread char shared[256 << 10] __attribute__((aligned(16)));
+  struct ferry_span span = {.end_group = r->grid[0], .dynamic_shared = shared, .meet = no_barriers};
+  for (int d = 0; d < 3; d++) span.group_count[d] = r->grid[d], span.group_size[d] = span.end_item[d] = r->block[d];
+  for (span.first_group[2] = 0; span.first_group[2] < r->grid[2]; span.first_group[2]++)
+    for (span.first_group[1] = 0; span.first_group[1] < r->grid[1]; span.first_group[1]++)
+      ((void (*)(const void *, const struct ferry_span *))r->a)(r->words, &span);
+}
+
+static void *call(void *request) {
+  const Request *r = request;
   const u64 *w = r->words;
+  device_number = r->b, device_count = r->c;
+  if (r->is_grid_kernel) call_grid_kernel(r);
+  else ((Kernel *)r->a)(w[0], w[1], w[2], w[3], w[4], w[5], *(const Stacked *)(w + 6));
+  return request;
+}
+
+static u64 serve(Request *r) {
+  pthread_t thread;
+  void *ended;
   switch (r->verb) {
   case DO_MAP: map(r->a, r->b, PROT_READ | PROT_WRITE); break;
   case DO_UNMAP: map(r->a, r->b, PROT_NONE); break;
-  case DO_COPY: memcpy((void *)r->a, (void *)r->b, r->c); break;
+  case DO_COPY: FOR_EACH_ROW(r->rect, dst, src) memcpy((void *)dst, (void *)src, r->rect.plane.len); break;
+  case DO_SET:
+    for (u64 i = 0; i < r->rect.plane.len; i++) ((u8 *)r->rect.plane.dst)[i] = r->a >> 8 * (i % 4);
+    break;
+  case DO_SWEEP:
+    for (u64 i = r->a; i--;) sweep_share(&r->sweep, i, r->a);
+    break;
   case DO_MOVE: move(&r->batch, r->a); break;
   case DO_OPEN: return (u64)open_twin((void *)r->a, r->b);
   case DO_FIND: return (u64)dlsym((void *)r->a, r->name);
-  case DO_CALL:
-    device_number = r->b, device_count = r->c;
-    ((Kernel *)r->a)(w[0], w[1], w[2], w[3], w[4], w[5], *(const Stacked *)(w + 6));
-    break;
+  case DO_CALL: call(r); break;
+  case DO_START:
+    require(!pthread_create(&thread, NULL, call, memcpy(aligned_alloc(16, sizeof *r), r, sizeof *r)), "no thread");
+    return thread;
+  case DO_POLL: return pthread_tryjoin_np(r->a, &ended) ? 0 : (free(ended), 1);
   case DO_CLOSE: dlclose((void *)r->a); break;
   case DO_FLUSH: fflush(stdout); break;
   }

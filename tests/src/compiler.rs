@@ -56,12 +56,24 @@ impl Compiler {
         ..Self::CLANG_19_SM90
     };
 
+    /// With the x86-64 image for the stand-in too.
+    pub const CLANG_19_GFX90A_TWIN: Self = Self {
+        name: "clang19-gfx90a",
+        drivers: &[("c", "clang-19-amdgpu"), ("cpp", "clang++-19-amdgpu")],
+        flags: &[
+            "-fopenmp",
+            "-fopenmp-targets=amdgcn-amd-amdhsa,x86_64-pc-linux-gnu",
+            "-Xopenmp-target=amdgcn-amd-amdhsa",
+            "-march=gfx90a",
+        ],
+    };
+
     pub const FOR_CPU: &[Self] =
         &[Self::CLANG_19, Self::CLANG_22, Self::ICX, Self::ICX_INTEL, Self::FLANG_22];
     pub const FOR_GPU: &[Self] = &[Self::CLANG_19_SM90];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::FOR_CPU.iter().chain(Self::FOR_GPU).copied()
+        Self::FOR_CPU.iter().chain(Self::FOR_GPU).copied().chain([Self::CLANG_19_GFX90A_TWIN])
     }
 
     pub fn named(name: &str) -> Result<Self> {

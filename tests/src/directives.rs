@@ -100,7 +100,11 @@ impl Case {
 
     /// `device` is the kind, as `--device` spells it.
     pub fn skip_reason(&self, compiler: Compiler, device: &str) -> Option<&str> {
-        let covers = |names: &[String], name| names.is_empty() || names.iter().any(|n| n == name);
+        // HIP shares its logic, its compiler and its stand-in with CUDA, and so its skips too.
+        let covers = |names: &[String], name: &str| {
+            let as_cuda = name.replace("hip", "cuda").replace("gfx90a", "sm90");
+            names.is_empty() || names.iter().any(|known| known == name || *known == as_cuda)
+        };
         let applies = |s: &&Skip| covers(&s.compilers, compiler.name) && covers(&s.devices, device);
         self.skips.iter().find(applies).map(|skip| skip.reason.as_str())
     }

@@ -1,10 +1,12 @@
-//! The two things that the `cuda` back end is tested on: a GPU, and the stand-in driver.
+//! What the GPU back ends are tested on: a GPU, and the stand-in drivers.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::process::{self, Command};
+use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
 
+use crate::build::digest;
 use crate::ferry::profile_folder;
 use crate::{Result, about, repository, run, toolchains};
 
@@ -32,7 +34,7 @@ pub fn memory_kind(device: &str) -> Option<&'static str> {
         // A bundle is packed for either kind.
         "cuda-hardware" if crate::bundle::is_being_packed() => None,
         "cuda-hardware" if *UNIFIED.get_or_init(ask) => Some("cuda-unified"),
-        "cuda-hardware" | "cuda-stand-in" => Some("cuda-discrete"),
+        "cuda-hardware" | "cuda-stand-in" | "hip-stand-in" => Some("cuda-discrete"),
         _ => None,
     }
 }
@@ -40,33 +42,46 @@ pub fn memory_kind(device: &str) -> Option<&'static str> {
 /// The folder of the stand-in `libcuda.so.1`, for `LD_LIBRARY_PATH`.
 pub fn stand_in() -> Result<PathBuf> {
     static BUILT: OnceLock<Result<PathBuf>> = OnceLock::new();
-    BUILT.get_or_init(build_stand_in).clone()
+    BUILT.get_or_init(|| build_stand_in("cuda", "libcuda.so.1", &["cubin.c"], &[])).clone()
 }
 
-fn build_stand_in() -> Result<PathBuf> {
-    let folder = profile_folder()?.join("cuda-stand-in");
+/// The folder of the stand-in HIP runtime, under the name that is tried first.
+pub fn hip_stand_in() -> Result<PathBuf> {
+    static BUILT: OnceLock<Result<PathBuf>> = OnceLock::new();
+    let sources = ["../hip-stand-in/runtime.c", "../hip-stand-in/code_object.c"];
+    let flags = ["-DBENEATH_HIP", "-DARENA_NUMBER=1", "-D__HIP_PLATFORM_AMD__"];
+    BUILT.get_or_init(|| build_stand_in("hip", "libamdhip64.so.7", &sources, &flags)).clone()
+}
+
+/// Builds it unless an earlier test program has, from the same sources.
+fn build_stand_in(kind: &str, library: &str, own: &[&str], flags: &[&str]) -> Result<PathBuf> {
+    let folders = ["tests/cuda-stand-in", "tests/hip-stand-in"].map(repository);
+    let files = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|file| file.path());
+    let others = ["host-rt/src/backend/gpu/mover.c", "include/ferry/kernel.h"].map(repository);
+    let texts: BTreeSet<_> = files.chain(others).flat_map(fs::read).collect();
+    let folder = profile_folder()?.join(format!("{kind}-stand-in-{}", digest((texts, flags))));
     fs::create_dir_all(&folder).map_err(about(&folder))?;
-    // Renamed into place, because another test may be running the old file.
+    let lock = fs::File::create(folder.join("lock")).map_err(about(&folder))?;
+    lock.lock().map_err(about(&folder))?;
+    if folder.join("complete").exists() {
+        return Ok(folder);
+    }
     let compile = |name: &str, args: &[&str]| {
-        let draft = folder.join(format!("{name}.{}", process::id()));
         let mut cc = Command::new("cc");
-        cc.current_dir(repository("tests/cuda-stand-in"))
-            .args(["-std=gnu2x", "-O2", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"])
-            .arg("-isystem")
+        cc.current_dir(&folders[0])
+            .args(["-std=gnu2x", "-O1", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"])
+            .args(["-I../../include", "-isystem"])
             .arg(toolchains().join("cuda/include"));
-        run(cc.args(args).arg("-o").arg(&draft))?.succeeded()?;
-        fs::rename(&draft, folder.join(name)).map_err(about(&draft))
+        run(cc.args(flags).args(args).arg("-o").arg(folder.join(name)))?.succeeded()
     };
-    let sources = ["driver.c", "memory.c", "modules.c", "streams.c"];
-    let shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,defs,-soname,libcuda.so.1"];
-    compile("libcuda.so.1", &[sources, shared].concat())?;
+    let sources = ["driver.c", "memory.c", "modules.c", "operations.c", "streams.c"];
+    let naming = format!("-Wl,-z,defs,-soname,{library}");
+    compile(
+        library,
+        &[&sources, own, &["-shared", "-fPIC", "-fvisibility=hidden", &naming]].concat(),
+    )?;
     // An x86-64 image names libomptarget among its needs, and calls nothing in it.
     compile("worker", &["worker.c", "-rdynamic", "-Wl,-soname,libomptarget.so.19.1"])?;
-    // This name is tried first, and must not find a real driver.
-    match std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcuda.so")) {
-        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-            Err(about(&folder)(error))
-        }
-        _ => Ok(folder),
-    }
+    fs::write(folder.join("complete"), "").map_err(about(&folder))?;
+    Ok(folder)
 }

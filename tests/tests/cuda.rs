@@ -5,13 +5,17 @@ use std::process::Command;
 
 use ferry_tests::{Compiler, Ferry, Result, about, gpu, repository, run, toolchains};
 
-const MOVER: &str = "host-rt/src/backend/cuda/mover.ptx";
+const MOVER: &str = "host-rt/src/backend/gpu/mover.ptx";
 
 #[test]
 fn the_committed_mover_is_what_its_source_compiles_to() -> Result {
-    let fresh = run(Command::new(repository("scripts/make-mover")).arg("-"))?.succeeded()?;
-    let committed = fs::read_to_string(repository(MOVER)).map_err(about(MOVER))?;
-    assert!(fresh.stdout == committed, "run scripts/make-mover");
+    let folder = tempfile::tempdir().map_err(about("a folder"))?;
+    run(Command::new(repository("scripts/make-mover")).arg(folder.path()))?.succeeded()?;
+    for name in ["mover.ptx", "mover.hipfb"] {
+        let [fresh, committed] = [folder.path().join(name), repository(MOVER).with_file_name(name)]
+            .map(|file| fs::read(&file).map_err(about(&file)));
+        assert!(fresh? == committed?, "run scripts/make-mover");
+    }
     Ok(())
 }
 
@@ -22,7 +26,10 @@ fn the_mover_assembles_without_a_stack() -> Result {
         let output = format!("{}/mover-{arch}.cubin", env!("CARGO_TARGET_TMPDIR"));
         ptxas.args(["-v", "-arch", arch, "-o", &output]).arg(repository(MOVER));
         let outcome = run(&mut ptxas)?.succeeded()?;
-        outcome.expect(outcome.stderr.contains(" 0 bytes stack frame"), "no local memory")?;
+        outcome.expect(
+            outcome.stderr.matches(" 0 bytes stack frame").count() == 2,
+            "no local memory",
+        )?;
     }
     Ok(())
 }

@@ -37,7 +37,16 @@ const DEVICES: &[Device] = &[
         compilers: &[Compiler::CLANG_19_SM90_TWIN],
         prepare: stand_in,
     },
+    Device {
+        name: "hip-stand-in",
+        kind: "hip",
+        compilers: &[Compiler::CLANG_19_GFX90A_TWIN],
+        prepare: || Ok(Ok(vec![("LD_LIBRARY_PATH", gpu::hip_stand_in()?)])),
+    },
 ];
+
+/// The programs that run on the HIP stand-in without `--include-ignored`. Its images are slow to build.
+const USUAL_ON_HIP: &[&str] = &["classes", "globals", "halo_updates", "launch_rules"];
 
 fn hardware() -> Result<Availability> {
     Ok(gpu::absence().map_or(Ok(Vec::new()), |reason| Err(reason.into())))
@@ -86,7 +95,8 @@ fn trial(program: Arc<Program>, case: Case, compiler: Compiler, device: &'static
     let stem = program.source.file_stem().unwrap_or_default().to_string_lossy();
     let parts = [Some(&*stem), case.name.as_deref(), Some(compiler.name), Some(device.name)];
     let name = parts.into_iter().flatten().collect::<Vec<_>>().join("::");
-    Trial::ignorable_test(name, move || {
+    let is_left_out = device.kind == "hip" && !USUAL_ON_HIP.contains(&&*stem);
+    let trial = Trial::ignorable_test(name, move || {
         let mut names = [device.kind, device.name].into_iter().chain(gpu::memory_kind(device.name));
         let skip = names.find_map(|d| case.skip_reason(compiler, d));
         if let Some(reason) = skip.or(compiler.skip_reason()) {
@@ -104,5 +114,6 @@ fn trial(program: Arc<Program>, case: Case, compiler: Compiler, device: &'static
         case.prepare(command.envs(environment));
         case.judge(&run(&mut command)?)?;
         Ok(Completion::Completed)
-    })
+    });
+    trial.with_ignored_flag(is_left_out)
 }

@@ -253,6 +253,8 @@ const PROPERTIES: [(&CStr, Status, &CStr); 9] = [
 ];
 /// From OpenMP's additional definitions.
 const RUNTIME_CUDA: usize = 1;
+const RUNTIME_HIP: usize = 5;
+const VENDOR_AMD: usize = 1;
 const VENDOR_UNKNOWN: usize = 0;
 const VENDOR_NVIDIA: usize = 11;
 
@@ -272,11 +274,17 @@ fn read(
         // CUDA's device is a number, which programs ask for in both ways.
         let accepted = kind == wanted || (name == c"device" && wanted == Status::IsInteger);
         let text = |text: &CStr| text.as_ptr() as usize;
+        let is_amd = object.device.info().kind == ferry_host_rt::DeviceKind::Hip;
         match (name.to_bytes(), &object.handles) {
             _ if !accepted => Err(kind),
             (b"device_num", _) => Ok(object.device.number() as usize),
             (b"vendor", None) => Ok(VENDOR_UNKNOWN),
             (b"vendor_name", None) => Ok(text(c"unknown")),
+            (b"fr_id", Some(_)) if is_amd => Ok(RUNTIME_HIP),
+            (b"fr_name", Some(_)) if is_amd => Ok(text(c"hip")),
+            (b"vendor", Some(_)) if is_amd => Ok(VENDOR_AMD),
+            (b"vendor_name", Some(_)) if is_amd => Ok(text(c"amd")),
+            (b"device_context", Some(_)) if is_amd => Err(Status::NoValue),
             (b"fr_id", Some(_)) => Ok(RUNTIME_CUDA),
             (b"fr_name", Some(_)) => Ok(text(c"cuda")),
             (b"vendor", Some(_)) => Ok(VENDOR_NVIDIA),

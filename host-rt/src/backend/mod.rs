@@ -3,7 +3,9 @@
 //! Pooling, packing, staging and checking happen above it, so a back end reports only surprises.
 
 pub mod cpu;
-pub mod cuda;
+mod cuda;
+pub mod gpu;
+mod hip;
 mod properties;
 mod stream;
 

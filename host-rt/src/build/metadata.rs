@@ -131,7 +131,7 @@ fn cubin_parameters(mut attributes: &[u8]) -> Option<Vec<Parameter>> {
 
 fn of_code_object(image: &Image) -> Result<Vec<Found>, String> {
     let describe = |kernel: amdgpu::Kernel| {
-        let own = kernel.arguments.iter().filter(|argument| !argument.is_hidden());
+        let own = kernel.parameters();
         let parameters = own.map(|one| Parameter { offset: one.offset, size: one.size }).collect();
         (kernel.name.into_bytes(), Some(parameters))
     };

@@ -22,7 +22,7 @@ pub struct Kernel {
     #[serde(rename = ".name")]
     pub name: String,
     #[serde(rename = ".args", default)]
-    pub arguments: Vec<Argument>,
+    arguments: Vec<Argument>,
     #[serde(rename = ".wavefront_size")]
     pub lanes: u32,
 }
@@ -37,10 +37,10 @@ pub struct Argument {
     kind: String,
 }
 
-impl Argument {
-    /// Whether the runtime supplies it.
-    pub fn is_hidden(&self) -> bool {
-        self.kind.starts_with("hidden_")
+impl Kernel {
+    /// The arguments that the runtime does not supply.
+    pub fn parameters(&self) -> impl Iterator<Item = &Argument> {
+        self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"))
     }
 }
 

@@ -45,7 +45,11 @@ const FAMILIES: [(&str, &[RangeInclusive<u32>]); 6] = [
 impl Target {
     /// The kind of GPU that runs it.
     pub fn gpu_kind(self) -> Option<DeviceKind> {
-        matches!(self, Self::Cuda(_)).then_some(DeviceKind::Cuda)
+        match self {
+            Self::Cuda(_) => Some(DeviceKind::Cuda),
+            Self::Amdgpu(_) => Some(DeviceKind::Hip),
+            Self::X86_64 | Self::Spirv => None,
+        }
     }
 
     /// Whether a device of this target runs code that was built for `code`.

@@ -4,8 +4,12 @@
 #include "../openmp/check.h"
 #include <dlfcn.h>
 
+#ifndef DRIVER
+#define DRIVER "libcuda.so.1"
+#endif
+
 static inline long count(const char *name) {
-  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  void *driver = dlopen(DRIVER, RTLD_LAZY);
   return ((long (*)(const char *))dlsym(driver, "stand_in_count"))(name);
 }
 
@@ -25,6 +29,7 @@ static inline Cost steady_cost(void (*work)(void)) {
   Cost cost = cost_since(before);
   fprintf(stderr, "%ld up, %ld down, %ld kernels, %ld waits, %ld syncs, %ld allocations\n",
           cost.uploads, cost.downloads, cost.kernels, cost.waits, cost.syncs, cost.allocations);
+  CHECK(count("pageable") == 0);
   return cost;
 }
 

@@ -2,7 +2,8 @@
 
 use ferry_abi::openmp::LaunchEnvironment;
 
-use super::driver::{Buffer, Failure, Stream};
+use super::failure::Failure;
+use super::objects::{Buffer, RawStream};
 use crate::backend::Space;
 
 /// The buffer starts this far behind the environment.
@@ -24,7 +25,7 @@ impl Scratch {
     pub unsafe fn environment(
         &mut self,
         len: usize,
-        stream: &Stream,
+        stream: &RawStream,
         pinned: *mut LaunchEnvironment,
     ) -> Result<u64, Failure> {
         match &self.0 {
@@ -33,7 +34,7 @@ impl Scratch {
             None => {}
         }
         self.0 = None;
-        let buffer = Buffer::new(Space::Device, HEADER + len.max(SMALLEST))?;
+        let buffer = Buffer::new(stream.context, Space::Device, HEADER + len.max(SMALLEST))?;
         let reduction_buffer = buffer.addr + HEADER as u64;
         // SAFETY: no earlier copy still reads `pinned`, and the buffer has room for it.
         unsafe {

@@ -1,48 +1,35 @@
-//! Loaded cubins.
+//! Loaded images.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferry_abi::openmp::{DeviceEnvironment, KernelEnvironment};
 use ferry_abi::transfer::Move;
 
+use super::calls::NOT_FOUND;
 use super::device::Gpu;
-use super::driver::sys::{CUmodule, CUresult};
-use super::driver::{Buffer, Handle, call, fetch, unless};
-use super::kernel::GpuKernel;
+use super::failure::unless;
+use super::kernel::{Description, GpuKernel};
+use super::objects::{Buffer, RawModule};
+use super::phases::{self, CONSTRUCTORS, DESTRUCTORS, Phase};
 use crate::backend::{Convention, Kernel, Launch, Module, QUEUE_STAGING, Shape, Space};
-use crate::{DeviceAddr, DeviceError, Image};
-
-/// A cubin has no `.init_array`. Each function's address is in a global of its own, whose name
-/// ends in its priority, and a kernel walks the array that the host builds from them.
-struct Phase {
-    kernel: &'static CStr,
-    cell_prefix: &'static [u8],
-    bounds: [&'static CStr; 2],
-}
-
-const CONSTRUCTORS: Phase = Phase {
-    kernel: c"nvptx$device$init",
-    cell_prefix: b"__init_array_object_",
-    bounds: [c"__init_array_start", c"__init_array_end"],
-};
-
-const DESTRUCTORS: Phase = Phase {
-    kernel: c"nvptx$device$fini",
-    cell_prefix: b"__fini_array_object_",
-    bounds: [c"__fini_array_start", c"__fini_array_end"],
-};
+use crate::image::amdgpu;
+use crate::{DeviceAddr, DeviceError, Image, Target};
 
 pub struct GpuModule {
-    gpu: Arc<Gpu>,
-    handle: Handle<CUmodule>,
-    /// The driver may read the bytes until the module is unloaded.
+    raw: RawModule,
+    /// The driver may read the bytes of one or the other until the module is unloaded.
     image: Image,
-    environments: HashMap<Vec<u8>, KernelEnvironment>,
+    _edited: Option<Vec<u8>>,
+    gpu: Arc<Gpu>,
+    kernels: HashMap<Vec<u8>, Description>,
     may_print: bool,
     indirect_table: Option<Buffer>,
-    constructed: bool,
+    heap: Option<Buffer>,
+    constructed: AtomicBool,
 }
 
 impl GpuModule {
@@ -51,29 +38,33 @@ impl GpuModule {
         image: &Image,
         indirect: &[(u64, &CStr)],
     ) -> Result<Self, DeviceError> {
-        gpu.enter()?;
-        // SAFETY: an image's headers point only inside its bytes.
-        let handle = Handle(unsafe { fetch!(cuModuleLoadData(image.bytes().as_ptr().cast())) }?);
+        gpu.context.enter()?;
+        let (kernels, code) = (describe(image)?, phases::unmarked(image));
         let mut module = Self {
-            gpu,
-            handle,
+            // SAFETY: an image's headers point only inside its bytes, which are kept below.
+            raw: unsafe { RawModule::load(gpu.context, &code) }?,
             image: image.clone(),
-            environments: environments(image),
+            _edited: if let Cow::Owned(edited) = code { Some(edited) } else { None },
+            gpu,
+            kernels,
             may_print: image.imports().any(|name| name == b"vprintf"),
             indirect_table: None,
-            constructed: false,
+            heap: None,
+            constructed: false.into(),
         };
         module.load_code()?;
         module.fill_environment(indirect)?;
-        module.run(&CONSTRUCTORS)?;
-        module.constructed = true;
+        module.give_heap()?;
+        if !crate::calls::has_client(image) {
+            module.construct()?;
+        }
         Ok(module)
     }
 
     /// Loading code may wait for every running kernel, so none is left to load in mid-run.
     fn load_code(&self) -> Result<(), DeviceError> {
         self.gpu.mover();
-        let mut names = self.environments.keys().flat_map(|name| CString::new(name.clone()));
+        let mut names = self.kernels.keys().flat_map(|name| CString::new(name.clone()));
         names.try_for_each(|name| self.kernel(&name).map(drop))
     }
 
@@ -95,15 +86,22 @@ impl GpuModule {
         self.write(global.0, &words)
     }
 
+    /// Up to LLVM 21, `malloc` on an AMD GPU takes from a pool that the host provides.
+    fn give_heap(&mut self) -> Result<(), DeviceError> {
+        let Target::Amdgpu(_) = self.image.target() else { return Ok(()) };
+        let Some(pool) = self.global(c"__omp_rtl_device_memory_pool")? else { return Ok(()) };
+        let heap = Buffer::new(self.gpu.context, Space::Device, self.gpu.heap_bytes as usize)?;
+        let addr = self.heap.insert(heap).addr;
+        self.write(pool.0, &[addr, self.gpu.heap_bytes])
+    }
+
     fn run(&self, phase: &Phase) -> Result<(), DeviceError> {
-        let cells = cells_by_priority(self.image.symbols().map(|symbol| symbol.name), phase);
-        if cells.is_empty() {
-            return Ok(());
-        }
-        let kernel = self.kernel(phase.kernel)?.ok_or_else(|| missing(phase.kernel))?;
+        let Some((name, cells)) = phase.in_image(&self.image) else { return Ok(()) };
+        let kernel = self.kernel(name)?.ok_or_else(|| missing(name))?;
         let functions: Vec<_> = cells.iter().map(|c| self.read(c)).collect::<Result<_, _>>()?;
-        let array = self.upload(&functions)?;
-        for (name, bound) in phase.bounds.iter().zip([array.addr, array.addr + array.len as u64]) {
+        let array = (!cells.is_empty()).then(|| self.upload(&functions)).transpose()?;
+        let bounds = array.iter().flat_map(|array| [array.addr, array.addr + array.len as u64]);
+        for (name, bound) in phase.bounds.iter().zip(bounds) {
             self.write(self.required(name)?, &[bound])?;
         }
         let launch =
@@ -120,7 +118,7 @@ impl GpuModule {
     }
 
     fn upload(&self, words: &[u64]) -> Result<Buffer, DeviceError> {
-        let buffer = Buffer::new(Space::Device, size_of_val(words))?;
+        let buffer = Buffer::new(self.gpu.context, Space::Device, size_of_val(words))?;
         self.write(buffer.addr, words)?;
         Ok(buffer)
     }
@@ -164,78 +162,55 @@ fn missing(name: &CStr) -> DeviceError {
     DeviceError::Failed(format!("the GPU image lacks the symbol {name:?}; rebuild the program"))
 }
 
-fn environments(image: &Image) -> HashMap<Vec<u8>, KernelEnvironment> {
-    let decoded = image.symbols().filter_map(|symbol| {
-        let kernel = symbol.name.strip_suffix(b"_kernel_environment")?;
-        let bytes = symbol.contents.get(..size_of::<KernelEnvironment>())?;
-        // SAFETY: the length is right, and any bytes are valid integers.
-        Some((kernel.to_vec(), unsafe {
-            bytes.as_ptr().cast::<KernelEnvironment>().read_unaligned()
-        }))
-    });
-    decoded.collect()
-}
-
-/// Ascending for both phases: the destructors' kernel walks its array backwards.
-fn cells_by_priority<'a>(names: impl Iterator<Item = &'a [u8]>, phase: &Phase) -> Vec<CString> {
-    let priority = |name: &CString| name.to_str().ok()?.rsplit('_').next()?.parse::<u32>().ok();
-    let cells = names.filter(|name| name.starts_with(phase.cell_prefix));
-    let mut cells: Vec<_> = cells.filter_map(|name| CString::new(name).ok()).collect();
-    cells.sort_by_key(priority);
-    cells
+fn describe(image: &Image) -> Result<HashMap<Vec<u8>, Description>, DeviceError> {
+    let mut kernels = HashMap::<_, Description>::new();
+    for symbol in image.symbols() {
+        let name = symbol.name.strip_suffix(b"_kernel_environment");
+        if let Some((name, bytes)) = name.zip(symbol.contents.get(..size_of::<KernelEnvironment>()))
+        {
+            // SAFETY: the length is right, and any bytes are valid integers.
+            kernels.entry(name.to_vec()).or_default().environment =
+                unsafe { bytes.as_ptr().cast::<KernelEnvironment>().read_unaligned() };
+        }
+    }
+    if let Target::Amdgpu(_) = image.target() {
+        for kernel in amdgpu::Metadata::read(image.bytes()).map_err(DeviceError::Failed)?.kernels {
+            let ends = kernel.parameters().map(|one| one.offset.saturating_add(one.size));
+            let parameter_bytes = Some(ends.max().unwrap_or(0));
+            let known = kernels.entry(kernel.name.into_bytes()).or_default();
+            *known = Description { lanes: Some(kernel.lanes), parameter_bytes, ..*known };
+        }
+    }
+    Ok(kernels)
 }
 
 impl Module for GpuModule {
+    fn construct(&self) -> Result<(), DeviceError> {
+        if !self.constructed.load(Ordering::Relaxed) {
+            self.run(&CONSTRUCTORS)?;
+            self.constructed.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
     fn global(&self, name: &CStr) -> Result<Option<DeviceAddr>, DeviceError> {
-        self.gpu.enter()?;
-        let mut len = 0;
-        // SAFETY: the module is loaded, and the call only writes its two results.
-        let found = unsafe { fetch!(cuModuleGetGlobal_v2(&mut len, self.handle.0, name.as_ptr())) };
-        Ok(unless(CUresult::CUDA_ERROR_NOT_FOUND, found)?.map(DeviceAddr))
+        self.gpu.context.enter()?;
+        Ok(self.raw.global(name)?.map(DeviceAddr))
     }
 
     fn kernel(&self, name: &CStr) -> Result<Option<Arc<dyn Kernel>>, DeviceError> {
-        self.gpu.enter()?;
-        // SAFETY: the module is loaded, and the call only writes its result.
-        let found = unsafe { fetch!(cuModuleGetFunction(self.handle.0, name.as_ptr())) };
-        let Some(function) = unless(CUresult::CUDA_ERROR_NOT_FOUND, found)? else {
-            return Ok(None);
-        };
-        // A kernel with no environment is bare, which is the default.
-        let environment = self.environments.get(name.to_bytes()).copied().unwrap_or_default();
-        Ok(Some(Arc::new(GpuKernel::new(Handle(function), environment, self.may_print)?)))
+        self.gpu.context.enter()?;
+        let Some(function) = unless(NOT_FOUND, self.raw.function(name))? else { return Ok(None) };
+        let known = self.kernels.get(name.to_bytes()).copied().unwrap_or_default();
+        Ok(Some(Arc::new(GpuKernel::new(self.gpu.context, function, known, self.may_print)?)))
     }
 }
 
 impl Drop for GpuModule {
     fn drop(&mut self) {
         // This fails at process exit if the driver has ended first; nothing is left to undo then.
-        if self.gpu.enter().is_err() {
-            return;
-        }
-        if self.constructed {
+        if *self.constructed.get_mut() {
             let _ = self.run(&DESTRUCTORS);
         }
-        // SAFETY: every launch from this module has been waited for.
-        let _ = unsafe { call!(cuModuleUnload(self.handle.0)) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn constructors_are_ordered_by_number_and_then_by_position() {
-        let names = [
-            "__init_array_object_z_1f_65535",
-            "__fini_array_object_d_1f_1",
-            "__init_array_object_a_1f_65535",
-            "__init_array_object_b_1f_900",
-            "__init_array_start",
-        ];
-        let cells = cells_by_priority(names.iter().map(|name| name.as_bytes()), &CONSTRUCTORS);
-        let cells: Vec<_> = cells.iter().map(|cell| cell.to_str().unwrap()).collect();
-        assert_eq!(cells, [names[3], names[0], names[2]]);
     }
 }

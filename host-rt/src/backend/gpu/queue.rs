@@ -1,16 +1,17 @@
 //! A stream with its staging memory, and the ways of waiting for it.
 
-use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use ferry_abi::transfer::Move;
 
+use super::calls::{EVENT_SLEEPS, EVENT_UNTIMED};
 use super::device::Gpu;
-use super::driver::{Buffer, Event, Failure, Stream};
+use super::failure::Failure;
 use super::kernel::{GpuKernel, Stopwatch};
 use super::mover::{Job, Mover, is_left_to_the_driver};
+use super::objects::{Buffer, Context, Event, RawStream};
 use super::reduction::Scratch;
 use crate::DeviceError;
 use crate::backend::{Convention, FENCES, Launch, QUEUE_STAGING, Queue, Space};
@@ -23,12 +24,14 @@ const PINNED: usize = ENVIRONMENT_AT + 128;
 
 /// A crashed kernel never raises the flag, so the driver is asked this often.
 const QUERY_EVERY: Duration = Duration::from_micros(50);
+/// A query takes the driver's lock, which other threads' copies need.
+const POLL_EVERY: Duration = Duration::from_micros(5);
 /// After this long, waking from sleep adds too little to be worth a core.
 const SLEEP_AFTER: Duration = Duration::from_millis(5);
 
 /// What a queue keeps between loans.
 pub struct Lane {
-    stream: Stream,
+    stream: RawStream,
     pinned: Buffer,
     fences: Vec<Event>,
     alarm: Event,
@@ -38,12 +41,14 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn open() -> Result<Self, Failure> {
+    pub fn open(context: Context) -> Result<Self, Failure> {
         let lane = Self {
-            stream: Stream::new()?,
-            pinned: Buffer::new(Space::Host, PAGE + PINNED)?,
-            fences: (0..FENCES).map(|_| Event::new(false)).collect::<Result<_, _>>()?,
-            alarm: Event::new(true)?,
+            stream: RawStream::new(context)?,
+            pinned: Buffer::new(context, Space::Host, PAGE + PINNED)?,
+            fences: (0..FENCES)
+                .map(|_| Event::new(context, EVENT_UNTIMED))
+                .collect::<Result<_, _>>()?,
+            alarm: Event::new(context, EVENT_UNTIMED | EVENT_SLEEPS)?,
             ticket: 0,
             scratch: Scratch::default(),
             words: Vec::with_capacity(64),
@@ -96,9 +101,10 @@ pub struct GpuQueue<'a> {
     lane: &'a mut Lane,
     tail: Tail,
     /// Kept back, so that it can raise the flag if it proves to be the last.
-    held: Option<(Mover, Job)>,
+    held: Option<(&'a Mover, Job)>,
     may_have_printed: bool,
     stopwatch: Option<Stopwatch>,
+    last_poll: Option<Instant>,
 }
 
 impl<'a> GpuQueue<'a> {
@@ -110,6 +116,7 @@ impl<'a> GpuQueue<'a> {
             held: None,
             may_have_printed: false,
             stopwatch: None,
+            last_poll: None,
         }
     }
 
@@ -133,7 +140,7 @@ impl<'a> GpuQueue<'a> {
     }
 
     /// The launch that will raise the flag, if the work ends in a way that allows one.
-    fn take_last_job(&mut self) -> Option<(Mover, Job)> {
+    fn take_last_job(&mut self) -> Option<(&'a Mover, Job)> {
         if !self.gpu.polls || self.may_have_printed {
             return None;
         }
@@ -175,8 +182,7 @@ impl Queue for GpuQueue<'_> {
     }
 
     unsafe fn launch(&mut self, launch: &Launch<'_>, args: &[u64]) -> Result<(), DeviceError> {
-        let kernel: &GpuKernel =
-            (launch.kernel as &dyn Any).downcast_ref().expect("the kernel is this device's");
+        let kernel = GpuKernel::of(launch);
         self.begin(Tail::Kernel)?;
         self.lane.words.clear();
         match launch.convention {
@@ -191,7 +197,7 @@ impl Queue for GpuQueue<'_> {
         self.may_have_printed |= kernel.may_print;
         self.stopwatch = Some(kernel.stopwatch(&launch.shape));
         // SAFETY: the caller vouches for the kernel and its arguments.
-        unsafe { kernel.launch(self.gpu, &self.lane.stream, &launch.shape, &self.lane.words) }
+        unsafe { kernel.launch(self.gpu, &self.lane.stream, launch, &self.lane.words) }
     }
 
     fn set_fence(&mut self, fence: usize) -> Result<(), DeviceError> {
@@ -201,6 +207,21 @@ impl Queue for GpuQueue<'_> {
 
     fn wait_fence(&mut self, fence: usize) -> Result<(), DeviceError> {
         Ok(self.lane.fences[fence].synchronize()?)
+    }
+
+    fn poll(&mut self) -> Result<bool, DeviceError> {
+        if self.tail == Tail::Nothing {
+            return Ok(true);
+        }
+        if self.last_poll.is_some_and(|last| last.elapsed() < POLL_EVERY) {
+            return Ok(false);
+        }
+        // Whoever polls may have used another device since the last call.
+        self.gpu.context.enter()?;
+        self.begin(Tail::Other)?;
+        let is_idle = self.lane.stream.is_idle()?;
+        self.last_poll = (!is_idle).then(Instant::now);
+        Ok(is_idle)
     }
 
     fn wait(&mut self) -> Result<(), DeviceError> {

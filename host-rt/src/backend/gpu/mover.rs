@@ -1,9 +1,14 @@
-//! Prepares launches of the kernel in `mover.c`.
+//! Prepares launches of the kernels in `mover.c`.
+
+use std::borrow::Cow;
 
 use ferry_abi::transfer::Move;
 
-use super::driver::sys::CUfunction;
-use super::driver::{Failure, Handle, Stream, fetch};
+use super::calls::Handle;
+use super::failure::Failure;
+use super::objects::{Context, RawModule, RawStream};
+use super::sweep::Sweep;
+use crate::Target;
 
 // These four are also in `mover.c`.
 const BLOCK: u64 = 512;
@@ -18,26 +23,36 @@ const GRID: u64 = 128 * BLOCK;
 const ONE_BLOCK_MOVES: u64 = 64;
 const ONE_BLOCK_UNITS: u64 = 2 * IN_FLIGHT * BLOCK;
 
-#[derive(Clone, Copy)]
-pub struct Mover(Handle<CUfunction>);
+pub struct Mover {
+    _module: RawModule,
+    _code: Cow<'static, [u8]>,
+    batches: Handle,
+    sweeps: Handle,
+}
 
 impl Mover {
-    /// Has the driver compile the kernel for the current context, where it stays.
-    pub fn load() -> Result<Self, Failure> {
-        let ptx = concat!(include_str!("mover.ptx"), "\0");
-        // SAFETY: both strings end in NUL.
-        unsafe {
-            let module = fetch!(cuModuleLoadData(ptx.as_ptr().cast()))?;
-            Ok(Self(Handle(fetch!(cuModuleGetFunction(module, c"ferry_mover".as_ptr()))?)))
-        }
+    pub fn load(context: Context, target: Target) -> Result<Self, String> {
+        let code = context.driver.vendor.mover(target)?;
+        // SAFETY: it is PTX that ends in NUL, or a checked image, and is kept below.
+        let module = unsafe { RawModule::load(context, &code) }.map_err(Failure::text)?;
+        let find = |name| module.function(name).map_err(Failure::text);
+        let (batches, sweeps) = (find(c"ferry_mover")?, find(c"ferry_sweeper")?);
+        Ok(Self { _module: module, _code: code, batches, sweeps })
     }
 
     /// # Safety
     /// The job's moves, table and flag stay valid until it has run.
-    pub unsafe fn launch(self, stream: &Stream, job: &Job) -> Result<(), Failure> {
+    pub unsafe fn launch(&self, stream: &RawStream, job: &Job) -> Result<(), Failure> {
         let geometry = ([job.blocks, 1, 1], [job.threads, 1, 1]);
         // SAFETY: `Batch` is the kernel's one parameter.
-        unsafe { stream.launch(self.0, geometry, 0, &job.batch) }
+        unsafe { stream.launch(self.batches, geometry, 0, &job.batch) }
+    }
+
+    /// # Safety
+    /// The memory that it names stays valid until it has run.
+    pub unsafe fn sweep(&self, stream: &RawStream, sweep: &Sweep) -> Result<(), Failure> {
+        // SAFETY: `Sweep` is the kernel's one parameter.
+        unsafe { stream.launch(self.sweeps, sweep.geometry(), 0, sweep) }
     }
 }
 

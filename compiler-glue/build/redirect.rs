@@ -13,8 +13,8 @@ use core::ffi::{c_int, c_uint};
 const SONAMES: &[u8] = env!("FERRY_SONAMES").as_bytes();
 /// Serves every LLVM version that has no file of its own.
 const ANY_OPENMP: &[u8] = b"libomptarget.so";
-/// Stays the program's own, and gets Ferry's plugins. Its compiler's kernels have a hidden parameter
-/// that their ABI version does not tell of.
+/// Stays the program's own, and gets Ferry's plugins. Its compiler's kernels have a hidden
+/// parameter that their ABI version does not tell of.
 const PLUGIN_LOADER: &[u8] = b"libomptarget.so.18";
 const FOLDER_VARIABLE: &[u8] = b"FERRY_LIBDIR=";
 /// `LA_SER_ORIG`: the name as it was asked for, before any search.

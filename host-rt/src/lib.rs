@@ -25,6 +25,7 @@ mod pool;
 pub mod postmortem;
 pub mod profile;
 mod program;
+pub mod ranges;
 pub mod rank;
 pub mod record;
 mod runtime;

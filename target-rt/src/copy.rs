@@ -20,7 +20,21 @@ const UNCACHED: u64 = 48 << 20;
 /// # Safety
 /// Every move's source is readable and its destination writable, and no source overlaps a
 /// destination.
+#[inline]
 pub unsafe fn carry_out(moves: &[Move]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match *moves {
+            [] => {}
+            [Move { dst, src, len: len @ ..SHARE, rows: 1, .. }] => {
+                (dst as *mut u8).copy_from_nonoverlapping(src as *const u8, len as usize);
+            }
+            _ => share_out(moves),
+        }
+    }
+}
+
+unsafe fn share_out(moves: &[Move]) {
     let cost = |one: &Move| (one.len + ROW_COST) * one.rows;
     let total = moves.iter().map(cost).sum::<u64>();
     let (worth, uncached) = (total / SHARE, total >= UNCACHED);

@@ -24,6 +24,7 @@ impl From<Handle> for Answer {
 
 impl Answer {
     /// Gives `read` the bytes, and whether a NUL has to follow them.
+    #[inline(always)]
     fn with_bytes<T>(&self, read: impl FnOnce(&[u8], bool) -> T) -> T {
         match self {
             Self::Flag(flag) => read(&[u8::from(*flag)], false),
@@ -40,6 +41,7 @@ pub fn unknown(property: impl Display) -> Failure {
 }
 
 /// In LLVM's order: a null handle or pointer comes before any other mistake.
+#[inline]
 fn after_null_checks(answer: Result<Answer>) -> Result<Result<Answer>> {
     let is_null = |code| [Code::INVALID_NULL_HANDLE, Code::INVALID_NULL_POINTER].contains(&code);
     match answer {
@@ -55,6 +57,7 @@ pub fn size(answer: Result<Answer>, size: Out<usize>) -> Result {
 
 /// # Safety
 /// `place` is null or has room for `room` bytes.
+#[inline]
 pub unsafe fn value(answer: Result<Answer>, room: usize, place: Pointer) -> Result {
     if room == 0 {
         return Err(fail(Code::INVALID_SIZE, "PropSize is 0"));
@@ -70,7 +73,9 @@ pub unsafe fn value(answer: Result<Answer>, room: usize, place: Pointer) -> Resu
         // SAFETY: the caller's promise, and `len` is within it.
         unsafe {
             place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            place.add(bytes.len()).write_bytes(0, usize::from(nul));
+            if nul {
+                place.add(bytes.len()).write(0);
+            }
         }
         Ok(())
     })

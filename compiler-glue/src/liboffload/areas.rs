@@ -1,11 +1,10 @@
 //! The memory that liboffload has given out, found by any address inside it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferry_abi::liboffload::AllocType;
 use ferry_host_rt::direct::{Buffer, Global, View};
-use parking_lot::RwLock;
+use ferry_host_rt::ranges::{Ranges, Recent};
 
 use super::devices::Listed;
 
@@ -34,30 +33,34 @@ impl Area {
     }
 }
 
-/// Each area with its end, by its start.
 #[derive(Default)]
-pub struct Areas(RwLock<BTreeMap<usize, (usize, Arc<Area>)>>);
+pub struct Areas(Ranges<Arc<Area>>);
 
 impl Areas {
     pub const fn new() -> Self {
-        Self(RwLock::new(BTreeMap::new()))
+        Self(Ranges::new())
     }
 
     pub fn add(&self, area: Arc<Area>) {
-        self.0.write().insert(area.start(), (area.start() + area.view().len(), area));
+        let start = area.view().address();
+        self.0.insert(start.0..start.plus(area.view().len()).0, area);
     }
 
-    pub fn holding(&self, address: usize) -> Option<Arc<Area>> {
-        let areas = self.0.read();
-        let (end, area) = areas.range(..=address).next_back()?.1;
-        (address < *end).then(|| area.clone())
+    /// Good for one call: the interface forbids freeing memory during a call that names it.
+    #[inline(always)]
+    pub fn holding(&self, address: usize) -> Option<&Area> {
+        thread_local!(static RECENT: Recent<*const Area> = const { Recent::new() });
+        let (_, area) =
+            RECENT.with(|recent| self.0.holding(address as u64, recent, Arc::as_ptr))?;
+        // SAFETY: the set holds the area now, and goes on to, as said above.
+        Some(unsafe { &*area })
     }
 
     pub fn remove(&self, start: usize) -> Option<Arc<Area>> {
-        self.0.write().remove(&start).map(|(_, area)| area)
+        self.0.remove(start as u64)
     }
 
     pub fn clear(&self) {
-        let _dropped_unlocked = std::mem::take(&mut *self.0.write());
+        self.0.clear();
     }
 }

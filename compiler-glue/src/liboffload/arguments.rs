@@ -64,6 +64,7 @@ impl Handle {
     }
 
     /// What `find` makes of the handle, which is meant to be a `noun`'s.
+    #[inline]
     pub fn resolve<T>(
         self,
         noun: &str,

@@ -99,7 +99,8 @@ exports! {
     "ferry_ol_olGetPlatformInfo"
         (Platform: Handle, PropName: PlatformInfo, PropSize: usize, PropValue: Pointer)
         => answer::platform_value(devices::about_platform(Platform, PropName), PropSize, PropValue);
-    "ferry_ol_olGetPlatformInfoSize" (Platform: Handle, PropName: PlatformInfo, PropSizeRet: Out<usize>)
+    "ferry_ol_olGetPlatformInfoSize"
+        (Platform: Handle, PropName: PlatformInfo, PropSizeRet: Out<usize>)
         => answer::size(devices::about_platform(Platform, PropName), PropSizeRet);
     "ferry_ol_olGetDeviceInfo"
         (Device: Handle, PropName: DeviceInfo, PropSize: usize, PropValue: Pointer)
@@ -126,7 +127,8 @@ exports! {
     "ferry_ol_olGetSymbolInfoSize" (Symbol: Handle, PropName: SymbolInfo, PropSizeRet: Out<usize>)
         => answer::size(programs::about(Symbol, PropName), PropSizeRet);
 
-    "ferry_ol_olMemAlloc" (Device: Handle, Type: AllocType, Size: usize, AllocationOut: Out<Pointer>)
+    "ferry_ol_olMemAlloc"
+        (Device: Handle, Type: AllocType, Size: usize, AllocationOut: Out<Pointer>)
         => memory::alloc(Device, Type, Size, AllocationOut);
     "ferry_ol_olMemFree" (Address: Pointer) => memory::free(Address);
     "ferry_ol_olMemRegister"
@@ -146,9 +148,11 @@ exports! {
     "ferry_ol_olSyncQueue" (Queue: Handle) => queues::wait(Queue);
     "ferry_ol_olWaitEvents" (Queue: Handle, Events: In<Handle>, NumEvents: usize)
         => queues::follow(Queue, Events, NumEvents);
-    "ferry_ol_olLaunchHostFunction" (Queue: Handle, Callback: Callback<HostFunction>, UserData: Pointer)
+    "ferry_ol_olLaunchHostFunction"
+        (Queue: Handle, Callback: Callback<HostFunction>, UserData: Pointer)
         => queues::call(Queue, Callback, UserData);
-    "ferry_ol_olCreateEvent" (Queue: Handle, Event: Out<Handle>) => queues::create_event(Queue, Event);
+    "ferry_ol_olCreateEvent"
+        (Queue: Handle, Event: Out<Handle>) => queues::create_event(Queue, Event);
     "ferry_ol_olDestroyEvent" (Event: Handle) => queues::destroy_event(Event);
     "ferry_ol_olSyncEvent" (Event: Handle) => queues::wait_event(Event);
 
@@ -156,7 +160,8 @@ exports! {
         (Device: Handle, ProgData: Pointer, ProgDataSize: usize, Program: Out<Handle>)
         => programs::create(Device, ProgData, ProgDataSize, Program);
     "ferry_ol_olDestroyProgram" (Program: Handle) => programs::destroy(Program);
-    "ferry_ol_olIsValidBinary" (Device: Handle, ProgData: Pointer, ProgDataSize: usize, Valid: Out<bool>)
+    "ferry_ol_olIsValidBinary"
+        (Device: Handle, ProgData: Pointer, ProgDataSize: usize, Valid: Out<bool>)
         => programs::check(Device, ProgData, ProgDataSize, Valid);
     "ferry_ol_olGetSymbol" (Program: Handle, Name: Text, Kind: SymbolKind, Symbol: Out<Handle>)
         => programs::symbol(Program, Name, Kind, Symbol);

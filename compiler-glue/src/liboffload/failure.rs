@@ -11,31 +11,33 @@ use rustc_hash::FxHashMap;
 use crate::locks::Refusal;
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
+/// Boxed, so that a result fits in registers.
+pub type Failure = Box<Fault>;
 
 /// How many different errors are kept. Details hold addresses, so there is no natural end to them.
 const KEPT: usize = 4096;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Failure {
+pub struct Fault {
     pub code: Code,
     pub details: String,
 }
 
 #[cold]
 pub fn fail(code: Code, details: impl Display) -> Failure {
-    Failure { code, details: details.to_string() }
+    Box::new(Fault { code, details: details.to_string() })
 }
 
-impl Failure {
+impl Fault {
     /// Equal errors share one pointer.
     pub fn intern(mut self) -> *const ErrorStruct {
-        static KNOWN: Mutex<Option<FxHashMap<Failure, usize>>> = Mutex::new(None);
+        static KNOWN: Mutex<Option<FxHashMap<Fault, usize>>> = Mutex::new(None);
         let mut known = KNOWN.lock();
         let known = known.get_or_insert_default();
         if known.len() >= KEPT && !known.contains_key(&self) {
             self.details = format!("over {KEPT} different errors; OFFLOAD_TRACE=1 shows each");
         }
-        let leak = |Failure { code, details }: &Failure| {
+        let leak = |Fault { code, details }: &Fault| {
             let details = CString::new(details.replace('\0', "\\0")).unwrap_or_default().into_raw();
             Box::into_raw(Box::new(ErrorStruct { code: *code, details })) as usize
         };

@@ -89,10 +89,11 @@ struct End {
     name: &'static str,
     address: usize,
     named: &'static Listed,
-    area: Option<Arc<Area>>,
+    area: Option<&'static Area>,
 }
 
 impl End {
+    #[inline(always)]
     fn find(name: &'static str, pointer: Pointer, named: &'static Listed) -> Result<Self> {
         let address = pointer.given(name)?;
         let variable = || named.device.and_then(|_| named.variables.holding(address));
@@ -101,9 +102,9 @@ impl End {
 
     /// # Safety
     /// If liboffload did not give the memory out, it has `len` bytes while the view is in use.
-    #[inline]
+    #[inline(always)]
     unsafe fn view(&self, len: usize) -> Result<View<'_, u8>> {
-        let Some(area) = &self.area else {
+        let Some(area) = self.area else {
             // SAFETY: the caller's promise.
             return unsafe { self.view_of_unknown(len) };
         };
@@ -121,6 +122,7 @@ impl End {
     }
 
     /// A GPU's driver knows what other libraries have allocated, and checks for itself.
+    #[inline(always)]
     unsafe fn view_of_unknown(&self, len: usize) -> Result<View<'_, u8>> {
         let Self { address, named, .. } = *self;
         if address.checked_add(len).is_none_or(|end| end > isize::MAX as usize) {

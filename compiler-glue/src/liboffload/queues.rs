@@ -38,6 +38,7 @@ fn line(handle: Handle) -> Result<Arc<Line>> {
 }
 
 /// Without a queue, a call returns when its work has finished.
+#[inline]
 pub fn if_given(handle: Handle) -> Result<Option<Arc<Line>>> {
     if handle == Handle::NULL { Ok(None) } else { line(handle).map(Some) }
 }

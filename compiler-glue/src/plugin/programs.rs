@@ -26,7 +26,7 @@ struct Binary {
     device: &'static Device,
     module: Box<dyn Module>,
     image: Image,
-    /// Under shared memory, the host's pointers to the variables that the image reaches through one.
+    /// Under shared memory, where the host keeps each pointer that leads to one of its variables.
     references: FxHashMap<CString, HostAddr>,
 }
 
@@ -70,7 +70,7 @@ unsafe fn binary_and_name<'a>(
 }
 
 /// A CPU device runs its images' destructors when it ends, and a GPU only if they are unloaded.
-/// Asked for while the program registers, that comes after its exit handlers and before the driver's.
+/// Asked for now, that comes after the program's exit handlers and before the driver's.
 fn unload_at_exit() {
     extern "C" fn unload() {
         BINARIES.drain();

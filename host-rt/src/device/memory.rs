@@ -1,9 +1,6 @@
 //! Memory that the program manages itself: allocation, copies, and ties to host addresses.
 
-use std::collections::BTreeMap;
-
 use ferry_abi::transfer::Move;
-use parking_lot::RwLock;
 
 use super::construct::{Workspace, with_workspace};
 use super::{Device, Started};
@@ -11,6 +8,7 @@ use crate::backend::Space;
 use crate::observe::{self, Kind, Origin, Step};
 use crate::plan::{Allocation, Transfer};
 use crate::pool::Block;
+use crate::ranges::{Ranges, Recent};
 use crate::table::{Entry, Lifetime};
 use crate::{DeviceAddr, DeviceError, Error, HostAddr, Item, MapFlags};
 
@@ -18,7 +16,7 @@ use crate::{DeviceAddr, DeviceError, Error, HostAddr, Item, MapFlags};
 const BOUNCE: usize = 8 << 20;
 
 #[derive(Default)]
-pub struct Allocations(RwLock<BTreeMap<DeviceAddr, Record>>);
+pub struct Allocations(Ranges<Record>);
 
 #[derive(Clone, Copy)]
 struct Record {
@@ -28,15 +26,22 @@ struct Record {
 }
 
 impl Allocations {
-    fn holding(&self, addr: DeviceAddr) -> Option<(DeviceAddr, Record)> {
-        let (start, record) =
-            self.0.read().range(..=addr).next_back().map(|(at, record)| (*at, *record))?;
-        (addr < start.plus(record.len)).then_some((start, record))
+    #[inline]
+    fn holding(&self, addr: DeviceAddr) -> Option<(DeviceAddr, (Space, usize))> {
+        thread_local!(static RECENT: Recent<(Space, usize)> = const { Recent::new() });
+        let (range, found) =
+            RECENT.with(|recent| self.0.holding(addr.0, recent, |one| (one.space, one.len)))?;
+        Some((DeviceAddr(range.start), found))
+    }
+
+    /// The length of the allocation that starts at `addr`.
+    fn len_at(&self, addr: DeviceAddr) -> Option<usize> {
+        self.holding(addr).filter(|(start, _)| *start == addr).map(|(_, (_, len))| len)
     }
 
     /// False also while another thread is changing them.
     pub fn are_none(&self) -> bool {
-        self.0.try_read().is_some_and(|all| all.is_empty())
+        self.0.are_none()
     }
 
     pub fn is_pinned(&self, host: HostAddr, len: usize) -> bool {
@@ -45,8 +50,8 @@ impl Allocations {
 
     fn reaches(&self, host: HostAddr, len: usize) -> Option<Space> {
         let addr = DeviceAddr(host.0 as u64);
-        let (start, record) = self.holding(addr)?;
-        (len as u64 <= start.plus(record.len).0 - addr.0).then_some(record.space)
+        let (start, (space, whole)) = self.holding(addr)?;
+        (len as u64 <= start.plus(whole).0 - addr.0).then_some(space)
     }
 }
 
@@ -104,6 +109,7 @@ impl Location {
     }
 
     /// The host's own view of the range, if it has one.
+    #[inline(always)]
     fn simplify(self, len: usize) -> Result<Self, Error> {
         let Self::Device(device, addr) = self else { return Ok(self) };
         let started = device.ready()?;
@@ -261,14 +267,16 @@ impl Device {
                 other => self.failure(other),
             })?;
         }
-        self.allocations.0.write().insert(room.addr, Record { space, len, block: room.block });
+        let record = Record { space, len, block: room.block };
+        self.allocations.0.insert(room.addr.0..room.addr.plus(len.max(1)).0, record);
         Ok(room.addr)
     }
 
     /// Refuses a range that starts in an allocation from [`Self::alloc`] and ends past it.
+    #[inline]
     pub fn check_range(&self, addr: DeviceAddr, len: usize) -> Result<(), Error> {
         match self.allocations.holding(addr) {
-            Some((start, record)) if len as u64 > start.plus(record.len).0 - addr.0 => {
+            Some((start, (_, whole))) if len as u64 > start.plus(whole).0 - addr.0 => {
                 Err(Error::NotDeviceMemory { device: self.to_string(), addr, len })
             }
             _ => Ok(()),
@@ -277,13 +285,13 @@ impl Device {
 
     /// Whether `addr` is the start of a live allocation from [`Self::alloc`].
     pub fn owns(&self, addr: DeviceAddr) -> bool {
-        self.allocations.0.read().contains_key(&addr)
+        self.allocations.len_at(addr).is_some()
     }
 
     /// # Safety
     /// Nothing uses the allocation any more.
     pub unsafe fn free(&'static self, addr: DeviceAddr) -> Result<(), Error> {
-        let len = observe::is_on().then(|| self.allocations.0.read().get(&addr).map(|one| one.len));
+        let len = observe::is_on().then(|| self.allocations.len_at(addr));
         let step = |_: Option<&()>| Step::Free { addr, len: len.flatten().unwrap_or(0) };
         // SAFETY: the caller's promise.
         let work = || unsafe { self.remove_allocation(addr) };
@@ -294,8 +302,7 @@ impl Device {
         let started = self.ready()?;
         let refuse =
             || Error::Other(format!("{addr} was not allocated on {self}, or has been freed"));
-        let Record { space, len, block } =
-            self.allocations.0.write().remove(&addr).ok_or_else(refuse)?;
+        let Record { space, len, block } = self.allocations.0.remove(addr.0).ok_or_else(refuse)?;
         let Some(block) = block else {
             // SAFETY: the record is that of a back-end allocation; the rest is the caller's promise.
             return unsafe { started.backend.free(space, addr, len) }
@@ -315,7 +322,7 @@ impl Device {
 
     /// The space of the allocation from [`Self::alloc`] that holds an address.
     pub(crate) fn space_of(&self, addr: DeviceAddr) -> Option<Space> {
-        self.allocations.holding(addr).map(|(_, record)| record.space)
+        self.allocations.holding(addr).map(|(_, (space, _))| space)
     }
 
     /// The device address that a host address is mapped to.

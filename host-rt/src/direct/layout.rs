@@ -68,11 +68,6 @@ impl Layout {
 }
 
 impl Placed {
-    pub fn contiguous(start: u64, len: usize) -> Self {
-        let span = len as u64;
-        Self { start, span, row_pitch: span, slice_pitch: span }
-    }
-
     pub fn has_pitches_of(&self, other: &Self) -> bool {
         (self.row_pitch, self.slice_pitch) == (other.row_pitch, other.slice_pitch)
     }

@@ -1,5 +1,7 @@
 //! Carries out copies and fills from the host, for a device whose driver has no streams.
 
+use std::mem::MaybeUninit;
+
 use ferry_abi::transfer::{Move, Rect};
 use ferry_target_rt::copy::carry_out;
 use smallvec::SmallVec;
@@ -89,8 +91,9 @@ impl Performer {
         let Move { len, rows, dst_pitch, .. } = rect.plane;
         let tile_len = (len as usize / 4).min(TILE).max(len.min(256) as usize);
         let tile_len = tile_len.next_multiple_of(pattern.len());
-        let mut tile = SmallVec::<[u8; TILE]>::with_capacity(tile_len);
-        let start = tile.as_mut_ptr();
+        let (mut near, mut far) = (MaybeUninit::<[u8; TILE]>::uninit(), Vec::<u8>::new());
+        far.reserve(if tile_len > TILE { tile_len } else { 0 });
+        let start = if tile_len > TILE { far.as_mut_ptr() } else { near.as_mut_ptr().cast() };
         // SAFETY: each copy stays in the capacity, and doubles the part that is set.
         unsafe {
             start.copy_from_nonoverlapping(pattern.as_ptr(), pattern.len());

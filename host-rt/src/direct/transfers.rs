@@ -1,14 +1,15 @@
 //! Copies and fills. Each is checked here, once for every device.
 
 use bytemuck::Pod;
-use ferry_abi::transfer::Rect;
+use ferry_abi::transfer::{Move, Rect};
+use ferry_target_rt::copy::carry_out;
 
 use super::buffer::unit;
 use super::error::{Error, Result};
-use super::layout::{self, Extent, Layout, Placed};
+use super::layout::{self, Extent, Layout};
 use super::{Queue, View, perform};
 use crate::backend::{Direction, Operation, Space};
-use crate::{DeviceAddr, HostAddr, Location};
+use crate::{DeviceAddr, HostAddr, Location, Rows};
 
 impl Queue {
     /// Copies `src` to the device after what is queued, and returns when that has finished.
@@ -181,11 +182,17 @@ impl Queue {
 }
 
 /// Copies at once, beside whatever queues are doing.
+#[inline(always)]
 pub fn copy<T: Pod>(dst: View<'_, T>, src: View<'_, T>) -> Result {
     if check_pair(&dst, &src)? {
-        let rect = Rect::contiguous(dst.addr, src.addr, dst.bytes() as u64);
+        let (to, from, len) = (dst.addr, src.addr, dst.bytes());
         // SAFETY: both views are borrowed until they are copied.
-        unsafe { perform::copy_planes(dst.device(), src.device(), rect) }?;
+        unsafe {
+            match (dst.device(), src.device()) {
+                (None, None) => carry_out(&[Move::contiguous(to, from, len as u64)]),
+                (dst, src) => crate::copy(location(dst, to), location(src, from), Rows::one(len))?,
+            }
+        }
     }
     Ok(())
 }
@@ -213,16 +220,17 @@ fn may_meet<T: Pod>(dst: &View<T>, src: &View<T>) -> bool {
 }
 
 /// Tells whether there is anything to copy.
+#[inline]
 fn check_pair<T: Pod>(dst: &View<T>, src: &View<T>) -> Result<bool> {
     if dst.len() != src.len() {
         let (from, to, unit) = (src.len(), dst.len(), unit::<T>());
         return Err(Error::Invalid(format!("the source has {from} {unit}, the destination {to}")));
     }
-    let [to, from] = [dst, src].map(|view| Placed::contiguous(view.addr, view.bytes()));
-    if to.start.max(from.start).checked_add(to.span).is_none() {
+    let len = dst.bytes() as u64;
+    if dst.addr.max(src.addr).checked_add(len).is_none() {
         return Err(super::error::overflow());
     }
-    if may_meet(dst, src) && to.overlaps(&from, [to.span, 1, 1]) {
+    if dst.addr.abs_diff(src.addr) < len && may_meet(dst, src) {
         return Err(Error::Overlap);
     }
     Ok(!dst.is_empty())

@@ -27,7 +27,7 @@ struct Platform {
     backend: PlatformBackend,
 }
 
-static PLATFORMS: [Platform; 4] = {
+static PLATFORMS: [Platform; 5] = {
     use PlatformBackend as Backend;
     const fn platform(
         kind: Option<DeviceKind>,
@@ -42,6 +42,7 @@ static PLATFORMS: [Platform; 4] = {
         platform(Some(DeviceKind::Emu), "Ferry emulated coprocessor", "Ferry", Backend::UNKNOWN),
         platform(Some(DeviceKind::Host), "Ferry in-process device", "Ferry", Backend::UNKNOWN),
         platform(Some(DeviceKind::Cuda), "CUDA", "NVIDIA", Backend::CUDA),
+        platform(Some(DeviceKind::Hip), "AMDGPU", "AMD", Backend::AMDGPU),
         platform(None, "Host", "Ferry", Backend::HOST),
     ]
 };

@@ -25,7 +25,7 @@ type Result<T = ()> = std::result::Result<T, Error>;
 
 static X86_64: Plugin = Plugin::new(&[DeviceKind::Emu, DeviceKind::Host]);
 static CUDA: Plugin = Plugin::new(&[DeviceKind::Cuda]);
-static AMDGPU: Plugin = Plugin::new(&[]);
+static AMDGPU: Plugin = Plugin::new(&[DeviceKind::Hip]);
 
 /// One of the three files, with the devices that run its kind of image.
 struct Plugin {

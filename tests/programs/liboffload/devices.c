@@ -25,7 +25,9 @@ static void platforms(void) {
     CHECK(size > 1 && size == strlen(name) + 1);
   }
   CHECK(strcmp(kind, "emu") || !strcmp(name, "Ferry emulated coprocessor"));
-  ol_platform_backend_t backend = strcmp(kind, "cuda") ? OL_PLATFORM_BACKEND_UNKNOWN : OL_PLATFORM_BACKEND_CUDA;
+  ol_platform_backend_t backend = !strcmp(kind, "cuda")  ? OL_PLATFORM_BACKEND_CUDA
+                                  : !strcmp(kind, "hip") ? OL_PLATFORM_BACKEND_AMDGPU
+                                                         : OL_PLATFORM_BACKEND_UNKNOWN;
   CHECK(INFO(ol_platform_backend_t, Platform, platform_of(device), OL_PLATFORM_INFO_BACKEND) == backend);
   CHECK(INFO(ol_platform_backend_t, Platform, platform_of(host), OL_PLATFORM_INFO_BACKEND) == OL_PLATFORM_BACKEND_HOST);
   CHECK(!second_device || platform_of(second_device) == platform_of(device));
@@ -34,7 +36,8 @@ static void platforms(void) {
 // @case properties
 static void properties(void) {
   for (ol_device_handle_t one = device, *next = &host; one; one = next ? *next : NULL, next = NULL) {
-    for (ol_device_info_t text = OL_DEVICE_INFO_NAME; text <= OL_DEVICE_INFO_DRIVER_VERSION; text++) device_text(one, text);
+    for (ol_device_info_t text = OL_DEVICE_INFO_NAME; text <= OL_DEVICE_INFO_DRIVER_VERSION; text++)
+      device_text(one, text);
     uint32_t most = INFO(uint32_t, Device, one, OL_DEVICE_INFO_MAX_WORK_GROUP_SIZE);
     CHECK(most > 0 && INFO(uint32_t, Device, one, OL_DEVICE_INFO_MAX_WORK_SIZE) >= most);
     CHECK(INFO(ol_dimensions_t, Device, one, OL_DEVICE_INFO_MAX_WORK_GROUP_SIZE_PER_DIMENSION).z > 0);

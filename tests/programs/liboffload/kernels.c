@@ -10,7 +10,8 @@ FERRY_KERNEL(double_table) { table[ferry_global_id(0)] *= 2; }
 FERRY_KERNEL(mixed, (char, a), (double, b), (double *, out), (float, c), (short, d)) { *out = a + b + c + d; }
 
 FERRY_KERNEL(number_items, (int *, out)) {
-  size_t i = (ferry_global_id(2) * ferry_global_size(1) + ferry_global_id(1)) * ferry_global_size(0) + ferry_global_id(0);
+  size_t row = ferry_global_id(2) * ferry_global_size(1) + ferry_global_id(1);
+  size_t i = row * ferry_global_size(0) + ferry_global_id(0);
   out[i] = (int)i;
 }
 

@@ -37,7 +37,7 @@ static void copies(void) {
 }
 
 // @case between_devices
-// @skip cuda: it needs two devices
+// @skip cuda hip: it needs two devices
 static void between_devices(void) {
   int *a = allocate(OL_ALLOC_TYPE_DEVICE, 8), *b = NULL, in[2] = {3, 4}, out[2] = {0};
   OK(olMemAlloc(second_device, OL_ALLOC_TYPE_DEVICE, 8, (void **)&b));

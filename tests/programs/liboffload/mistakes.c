@@ -6,7 +6,8 @@ static unsigned decline(void *port, unsigned lanes) { return port && lanes ? 0x1
 
 /* Every function that takes a handle, with `bad` in its place. */
 static void try_everywhere(void *bad, void *skipped_kind, bool is_null) {
-#define REFUSES(code, ...) expect(is_null ? OL_ERRC_INVALID_NULL_HANDLE : OL_ERRC_##code, __VA_ARGS__, #__VA_ARGS__, __LINE__)
+#define REFUSES(code, ...) \
+  expect(is_null ? OL_ERRC_INVALID_NULL_HANDLE : OL_ERRC_##code, __VA_ARGS__, #__VA_ARGS__, __LINE__)
   size_t out = 7;
   void *memory = allocate(OL_ALLOC_TYPE_MANAGED, 8), *place = &out;
   if (skipped_kind != device) {
@@ -113,7 +114,9 @@ static void allocations(void) {
     OK(olMemFree(memory));
     FAILS(INVALID_ARGUMENT, olMemFree(memory));
     FAILS(NOT_FOUND, olGetMemInfoSize(memory, OL_MEM_INFO_BASE, (void *)&out));
-    FAILS(INVALID_ARGUMENT, olMemcpy(queue, &out, host, memory, device, 8));
+    // On a GPU an unknown address is left to the driver.
+    if (INFO(ol_device_type_t, Device, device, OL_DEVICE_INFO_TYPE) == OL_DEVICE_TYPE_CPU)
+      FAILS(INVALID_ARGUMENT, olMemcpy(queue, &out, host, memory, device, 8));
     FAILS(INVALID_ARGUMENT, olMemFill(NULL, memory, 1, "", 8));
   }
   OK(olSyncQueue(queue));

@@ -22,7 +22,8 @@ static void launches(void) {
   Add args = {allocate(OL_ALLOC_TYPE_DEVICE, 3 * best * sizeof(int)), 0};
   OK(olMemFill(queue, args.values, 1, "", 3 * best * sizeof(int)));
   // The arguments are read during the call.
-  for (args.by = 1; args.by <= 100; args.by++) OK(olLaunchKernel(queue, device, add, &args, sizeof args, GRID(3, best)));
+  for (args.by = 1; args.by <= 100; args.by++)
+    OK(olLaunchKernel(queue, device, add, &args, sizeof args, GRID(3, best)));
   OK(olSyncQueue(queue));
   OK(olLaunchKernel(NULL, device, add, &args, offsetof(Add, by) + sizeof(int), GRID(1, 1)));
   CHECK(read_int(args.values) == 5151 && read_int(args.values + 3 * best - 1) == 5050);
@@ -50,6 +51,7 @@ static void three_dimensions(void) {
 }
 
 // @case shared_memory
+// @skip cuda hip: the stand-in drivers run no barriers
 static void shared_memory(void) {
   int *values = allocate(OL_ALLOC_TYPE_MANAGED, 256 * sizeof(int)), wrong = 0;
   for (int i = 0; i < 256; i++) values[i] = i;
@@ -137,7 +139,7 @@ static void mistakes(void) {
 }
 
 // @case crash
-// @skip host cuda: only on emu does a kernel have a process of its own to end
+// @skip host cuda hip: only on emu does a kernel have a process of its own to end
 static void crash(void) {
   Add args = {(int *)8, 1};
   OK(olLaunchKernel(queue, device, kernel(load(device), "add"), &args, sizeof args, GRID(1, 1)));

@@ -40,7 +40,13 @@ fn main() -> Result<ExitCode> {
         }
     }
     let costs = Arc::new(Program::read(&repository("tests/programs/plugin/costs.c"))?);
+    // All but the choice of devices is the same code as in the plugin for CUDA.
+    let hip = ("hip-stand-in", "hip", Compiler::CLANG_19_GFX90A_TWIN);
     trials.push(through_loader(costs, Case::default(), DEVICES[2]));
+    let globals = Arc::new(Program::read(&repository("tests/programs/openmp/globals.c"))?);
+    trials.extend(
+        globals.cases.iter().map(|case| through_loader(globals.clone(), case.clone(), hip)),
+    );
     let programs = openmp_programs()?;
     for device in DEVICES {
         for program in &programs {
@@ -131,10 +137,10 @@ fn through_loader(
         }
         let mut command =
             loader18::command(Ferry::built()?, Some(kind), &program.build(compiler)?)?;
-        if kind == "cuda" {
+        if device.ends_with("stand-in") {
+            let driver = if kind == "hip" { gpu::hip_stand_in() } else { gpu::stand_in() }?;
             let own = command.get_envs().find(|(name, _)| *name == "LD_LIBRARY_PATH");
-            let folders =
-                [own.and_then(|(_, value)| value).unwrap_or_default().into(), gpu::stand_in()?];
+            let folders = [own.and_then(|(_, value)| value).unwrap_or_default().into(), driver];
             command.env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap_or_default());
         }
         case.prepare(&mut command);

@@ -38,8 +38,8 @@ struct Past {
     was_mapped: bool,
     way: Option<Way>,
     hash: Option<u64>,
-    /// The latest copy brought back what the one before it had taken.
-    was_returned: bool,
+    /// The latest copy brought back what the one before it had taken, if that is known.
+    was_returned: Option<bool>,
     followers: u8,
 }
 
@@ -75,7 +75,7 @@ impl Audit {
         if is_wanted {
             self.spent = self.spent.saturating_add(range.len as u64 / BYTES_PER_NANOSECOND + 100);
         } else {
-            (past.way, past.hash, past.was_returned) = (Some(way), None, false);
+            (past.way, past.hash, past.was_returned) = (Some(way), None, None);
         }
         is_wanted
     }
@@ -84,10 +84,17 @@ impl Audit {
     pub fn judge(&mut self, range: Range, way: Way, hash: u64, is_needed: bool, flow: &mut Flow) {
         let past = self.past(range);
         let is_same = past.hash == Some(hash) && !is_needed;
-        let is_return = is_same && past.way != Some(way) && !(way == Way::Up && past.was_returned);
-        flow.compared += u64::from(past.hash.is_some());
-        flow.returned += u64::from(is_return);
-        flow.repeated += u64::from(is_same && !is_return);
+        // An input that has come back unchanged is sent again, and does not return.
+        let is_return = match (is_same, past.way, way) {
+            (true, Some(Way::Down), Way::Up) => past.was_returned.map(|was| !was),
+            (_, Some(before), _) => past.hash.map(|_| is_same && before != way),
+            (_, None, _) => Some(false),
+        };
+        if let Some(is_return) = is_return.filter(|_| past.hash.is_some()) {
+            flow.compared += 1;
+            flow.returned += u64::from(is_return);
+            flow.repeated += u64::from(is_same && !is_return);
+        }
         (past.way, past.hash, past.was_returned) = (Some(way), Some(hash), is_return);
     }
 }
@@ -135,6 +142,15 @@ mod tests {
     fn data_that_both_sides_change_is_no_waste() {
         let ([up, down], _) = after(0, (0..10).flat_map(|_| [(Way::Up, 1), (Way::Down, 2)]));
         assert_eq!([up.repeated, up.returned, down.repeated, down.returned], [0; 4]);
+    }
+
+    #[test]
+    fn a_run_of_hashes_that_starts_on_the_way_back_misleads_nobody() {
+        let (mut audit, mut up) = (Audit::default(), Flow::default());
+        audit.past(RANGE).way = Some(Way::Up);
+        audit.judge(RANGE, Way::Down, 1, false, &mut Flow::default());
+        audit.judge(RANGE, Way::Up, 1, false, &mut up);
+        assert_eq!([up.compared, up.returned], [0, 0]);
     }
 
     #[test]

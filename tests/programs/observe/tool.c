@@ -22,6 +22,7 @@ static int number(const void *address, int device, int forget) {
   if (!address || is_quiet) return 0;
   int i = 0;
   while (i < count && (seen[i].address != address || seen[i].device != device)) i++;
+  assert(i < 1000);
   seen[i].address = forget ? 0 : address, seen[i].device = device;
   count += i == count;
   return i + 1;

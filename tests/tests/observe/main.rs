@@ -3,6 +3,7 @@
 mod ompt;
 mod profile;
 mod record;
+mod tutorial;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,8 @@ use libtest_mimic::{Arguments, Trial};
 use tempfile::TempDir;
 
 fn main() -> ExitCode {
-    let trials = [profile::trials(), ompt::trials(), record::trials()];
+    let tutorial = vec![trial("tutorial", tutorial::is_true)];
+    let trials = [tutorial, profile::trials(), ompt::trials(), record::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

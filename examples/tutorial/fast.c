@@ -1,0 +1,27 @@
+/* slow.c, made fast: the data stays on the device, and comes back only to be printed. */
+#include <stdio.h>
+
+enum { N = 100000, STEPS = 2000 };
+static double stiffness[N], position[N], velocity[N];
+
+static double energy(void) {
+  double sum = 0;
+  for (int i = 0; i < N; i++) sum += velocity[i] * velocity[i] + stiffness[i] * position[i] * position[i];
+  return sum / (2 * N);
+}
+
+int main(void) {
+  for (int i = 0; i < N; i++) stiffness[i] = 1 + i % 5, position[i] = 1, velocity[i] = 1;
+#pragma omp target data map(to : stiffness, position, velocity)
+  for (int step = 1; step <= STEPS; step++) {
+#pragma omp target teams distribute parallel for
+    for (int i = 0; i < N; i++) {
+      velocity[i] -= 0.001 * stiffness[i] * position[i];
+      position[i] += 0.001 * velocity[i];
+    }
+    if (step % 1000 == 0) {
+#pragma omp target update from(position, velocity)
+      printf("step %d: energy %.2f\n", step, energy());
+    }
+  }
+}

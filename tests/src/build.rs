@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::ferry::profile_folder;
-use crate::{Ferry, Result, about, repository, run_within};
+use crate::{Ferry, Result, about, bundle, repository, run_within, toolchains};
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
@@ -61,7 +61,15 @@ impl Build {
 
     /// Returns the program.
     pub fn finish(&self) -> Result<PathBuf> {
+        // A bundle is unpacked somewhere else, on a machine with another home.
+        let moving = [profile_folder()?, toolchains()].map(|folder| folder.display().to_string());
+        let whole = format!("{:?}", (&self.program, &self.args, &self.companions));
+        let key = digest(moving.iter().fold(whole, |text, folder| text.replace(folder, "")));
         let stem = self.source.file_stem().unwrap_or_default();
+        bundle::kept(&key, stem, || self.make(stem))
+    }
+
+    fn make(&self, stem: &OsStr) -> Result<PathBuf> {
         let name = format!("{}-{}", stem.display(), digest(self));
         let folder = profile_folder()?.join("programs").join(name);
         fs::create_dir_all(&folder).map_err(about(&folder))?;

@@ -100,7 +100,7 @@ impl Compiler {
     pub fn build(&self, source: &Path) -> Result<Build> {
         let driver = self.driver(source);
         let driver = driver.ok_or(format!("{} cannot build {}", self.name, source.display()))?;
-        if !driver.exists() {
+        if !driver.exists() && crate::bundle::sources().is_none() {
             return Err(format!("{} is missing; run scripts/install-toolchains", driver.display()));
         }
         if *self == Self::FLANG_22 {

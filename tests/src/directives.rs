@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Compiler, Outcome, Result, about, bundle};
+use crate::{Compiler, Outcome, Result, about};
 
 pub struct Program {
     pub source: PathBuf,
@@ -64,10 +64,6 @@ impl Program {
     }
 
     pub fn build(&self, compiler: Compiler) -> Result<PathBuf> {
-        bundle::program(&self.source, || self.compile(compiler))
-    }
-
-    fn compile(&self, compiler: Compiler) -> Result<PathBuf> {
         let build = compiler.build(&self.source)?.flags(["-O1", "-lm"]).flags(&self.flags);
         if self.plugin {
             return build.companion(".so", &["-DPLUGIN", "-shared", "-fPIC"]).finish();

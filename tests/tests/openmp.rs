@@ -45,7 +45,7 @@ const DEVICES: &[Device] = &[
     },
 ];
 
-/// The programs that run on the HIP stand-in without `--include-ignored`. Its images are slow to build.
+/// Images for the HIP stand-in are slow to build, so its other programs need `--include-ignored`.
 const USUAL_ON_HIP: &[&str] = &["classes", "globals", "halo_updates", "launch_rules"];
 
 fn hardware() -> Result<Availability> {

@@ -15,12 +15,15 @@ type Outcome = Result<(), Failed>;
 type Case = fn(&Rig) -> Outcome;
 
 fn main() -> Result<ExitCode, String> {
-    let cases: [(_, Case); _] = [
+    let anywhere: [(_, Case); _] = [
         ("boxes", streams::boxes),
         ("fills", streams::fills),
+        ("a_grid_kernel", streams::a_grid_kernel),
+        ("times_and_panics", streams::times_and_panics),
+    ];
+    let counting: [(_, Case); _] = [
         ("a_box_is_one_operation", streams::a_box_is_one_operation),
         ("a_grid_launch_is_two_calls", streams::a_grid_launch_is_two_calls),
-        ("times_and_panics", streams::times_and_panics),
         ("every_call_can_fail", failures::every_call_can_fail),
     ];
     let mut trials = vec![
@@ -28,13 +31,20 @@ fn main() -> Result<ExitCode, String> {
         Trial::test("an_image_chooses_its_kind_of_gpu", an_image_chooses_its_kind_of_gpu),
         Trial::test("a_failed_call_ends_a_program", failures::a_failed_call_ends_a_program),
     ];
-    // Cargo must not see the environment that follows.
-    Ferry::built()?;
-    rig::name_the_twin()?;
-    for kind in [DeviceKind::Cuda, DeviceKind::Hip] {
-        trials.extend(cases.map(|(name, case)| {
-            Trial::test(format!("{name}::{kind}-stand-in"), move || Rig::with(kind, case))
-        }));
+    rig::prepare()?;
+    for (kind, real) in [(DeviceKind::Cuda, "cuda-hardware"), (DeviceKind::Hip, "hip-over-cuda")] {
+        let stand_in = format!("{kind}-stand-in");
+        let on_stand_in = anywhere.into_iter().chain(counting).map(|case| (case, &*stand_in));
+        for ((name, case), driver) in on_stand_in.chain(anywhere.map(|case| (case, real))) {
+            let is_skipped = (driver == real) != gpu::is_required();
+            trials.push(Trial::ignorable_test(format!("{name}::{driver}"), move || {
+                if is_skipped {
+                    let why = "a process has one driver: a GPU's only with FERRY_REQUIRE_GPU";
+                    return Ok(Completion::ignored_with(why));
+                }
+                Rig::with(kind, case).map(|()| Completion::Completed)
+            }));
+        }
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }

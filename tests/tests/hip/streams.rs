@@ -195,6 +195,14 @@ pub fn a_grid_launch_is_two_calls(rig: &Rig) -> Outcome {
     let extra = u64::from(rig.kind == ferry_host_rt::DeviceKind::Hip);
     assert_eq!(rig.count(c"calls") - before, 2 + extra);
     assert_eq!([c"blocks", c"threads", c"shared_bytes"].map(|name| rig.count(name)), [6, 4, 16]);
+    Ok(())
+}
+
+pub fn a_grid_kernel(rig: &Rig) -> Outcome {
+    let backend = rig.start()?;
+    let module = backend.load(&rig.image, &[])?;
+    let (bench, kernel) = (Bench::new(&*backend, 96)?, module.kernel(c"place")?.unwrap());
+    bench.place(&*kernel, 0)?;
     let expected = (0..24).flat_map(|at: i32| (1000 + 2 * (at / 8 * 10 + at % 8)).to_ne_bytes());
     assert_eq!(bench.read(96)?, expected.collect::<Vec<_>>());
     assert!(module.kernel(c"absent")?.is_none() && module.global(c"absent")?.is_none());

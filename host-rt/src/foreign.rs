@@ -97,7 +97,8 @@ macro_rules! constants {
 
         #[cfg(test)]
         fn constant_claims(column: usize) -> String {
-            [$($crate::foreign::claims::equal([$(stringify!($theirs)),+][column], $value)),*].concat()
+            use $crate::foreign::claims::equal;
+            [$(equal([$(stringify!($theirs)),+][column], $value)),*].concat()
         }
     };
 }

@@ -145,7 +145,8 @@ CUresult cuInit(unsigned flags) {
   /* Exit handlers that the program registered earlier find the driver gone. */
   if (state != NEW) return CUDA_SUCCESS;
   state = READY, atexit(end), pthread_atfork(NULL, NULL, disown);
-  stand_in_fail(setting("STAND_IN_FAIL_AT", 0), setting("STAND_IN_FAIL_WITH", CUDA_ERROR_UNKNOWN));
+  if (getenv("STAND_IN_FAIL_AT"))
+    stand_in_fail(setting("STAND_IN_FAIL_AT", 0), setting("STAND_IN_FAIL_WITH", CUDA_ERROR_UNKNOWN));
   return CUDA_SUCCESS;
 }
 
@@ -175,6 +176,9 @@ static CUresult describe(CUresult code, const char **text, bool by_name) {
 
 CUresult cuGetErrorName(CUresult code, const char **text) { return describe(code, text, true); }
 CUresult cuGetErrorString(CUresult code, const char **text) { return describe(code, text, false); }
+
+/* NVRTC asks for the driver's cache, and crashes if this function is missing. */
+CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 CUresult cuDriverGetVersion(int *version) {
   API(ANY_CONTEXT);

@@ -60,7 +60,7 @@ extern __thread CUcontext current;
 extern __thread bool is_in_callback;
 /* The name under which the next call is made, if it has another. */
 extern __thread const char *alias;
-/* A release or a wait needs a context too. When it is made to fail, it does its work and then returns `late_failure`. */
+/* A release or a wait needs a context too. Made to fail, it does its work and then returns `late_failure`. */
 typedef enum { ANY_CONTEXT, IN_CONTEXT, FAILS_LATE } Needs;
 extern __thread CUresult late_failure;
 void take_lock(void);

@@ -40,9 +40,11 @@ Limits kernel_limits(const char *image, const char *name) {
     kernel.end = rest.at;
     is_it = !memcmp(rest.at + (rest.at[0] < 0xc0 ? 1 : rest.at[0] - 0xd7), descriptor, strlen(descriptor));
   }
-  Limits limits = {0, number(kernel, ".max_flat_workgroup_size"), (64 << 10) - number(kernel, ".group_segment_fixed_size")};
+  Limits limits = {0, number(kernel, ".max_flat_workgroup_size"), (64 << 10) - number(kernel,
+                                                                                      ".group_segment_fixed_size")};
   for (Span argument = kernel; pass(&kernel, ".value_kind"); argument = kernel)
-    if (memcmp(kernel.at + 1, "hidden_", 7)) limits.parameter_bytes = number(argument, ".offset") + number(argument, ".size");
+    if (memcmp(kernel.at + 1, "hidden_", 7))
+      limits.parameter_bytes = number(argument, ".offset") + number(argument, ".size");
   return limits;
 }
 

@@ -125,7 +125,9 @@ hipError_t hipMemsetD32Async(hipDeviceptr_t dst, int word, size_t count, hipStre
   return AS(cuMemsetD32Async((CUdeviceptr)dst, word, count, STREAM(stream)));
 }
 
-hipError_t hipModuleLoadData(hipModule_t *module, const void *image) { return AS(cuModuleLoadData((CUmodule *)module, image)); }
+hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
+  return AS(cuModuleLoadData((CUmodule *)module, image));
+}
 hipError_t hipModuleUnload(hipModule_t module) { return AS(cuModuleUnload((CUmodule)module)); }
 
 hipError_t hipModuleGetGlobal(hipDeviceptr_t *at, size_t *len, hipModule_t module, const char *name) {
@@ -140,23 +142,27 @@ hipError_t hipFuncGetAttribute(int *value, hipFunction_attribute which, hipFunct
   return AS(cuFuncGetAttribute(value, (CUfunction_attribute)which, (CUfunction)function));
 }
 
-hipError_t hipModuleOccupancyMaxPotentialBlockSize(int *blocks, int *threads, hipFunction_t function, size_t shared, int limit) {
+hipError_t hipModuleOccupancyMaxPotentialBlockSize(int *blocks, int *threads, hipFunction_t function, size_t shared,
+                                                   int limit) {
   return AS(cuOccupancyMaxPotentialBlockSize(blocks, threads, (CUfunction)function, NULL, shared, limit));
 }
 
-hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                                 unsigned bz, unsigned shared_bytes, hipStream_t stream, void **pointers, void **extra) {
+hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                                 unsigned by, unsigned bz, unsigned shared_bytes, hipStream_t stream, void **pointers,
+                                 void **extra) {
   if ((u64)gx * bx > UINT32_MAX) return hipErrorInvalidConfiguration;
   if (extra && extra[4] != HIP_LAUNCH_PARAM_END) return hipErrorInvalidValue;
   void *options[5] = {0};
   if (extra) memcpy(options, extra, 4 * sizeof *extra);
-  hipError_t result = AS(cuLaunchKernel((CUfunction)function, gx, gy, gz, bx, by, bz, shared_bytes, STREAM(stream), pointers,
-                                        extra ? options : NULL));
+  hipError_t result = AS(cuLaunchKernel((CUfunction)function, gx, gy, gz, bx, by, bz, shared_bytes, STREAM(stream),
+                                        pointers, extra ? options : NULL));
   require(result != hipErrorLaunchOutOfResources, "HIP would run the kernel with the wrong arguments");
   return result;
 }
 
-hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) { return AS(cuStreamCreate((CUstream *)stream, flags)); }
+hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
+  return AS(cuStreamCreate((CUstream *)stream, flags));
+}
 hipError_t hipStreamDestroy(hipStream_t stream) { return AS(cuStreamDestroy(STREAM(stream))); }
 hipError_t hipStreamQuery(hipStream_t stream) { return AS(cuStreamQuery(STREAM(stream))); }
 hipError_t hipStreamSynchronize(hipStream_t stream) { return AS(cuStreamSynchronize(STREAM(stream))); }
@@ -169,9 +175,13 @@ hipError_t hipStreamAddCallback(hipStream_t stream, hipStreamCallback_t callback
   return AS(cuStreamAddCallback(STREAM(stream), (CUstreamCallback)callback, data, flags));
 }
 
-hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) { return AS(cuEventCreate((CUevent *)event, flags)); }
+hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
+  return AS(cuEventCreate((CUevent *)event, flags));
+}
 hipError_t hipEventDestroy(hipEvent_t event) { return AS(cuEventDestroy(EVENT(event))); }
-hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { return AS(cuEventRecord(EVENT(event), STREAM(stream))); }
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  return AS(cuEventRecord(EVENT(event), STREAM(stream)));
+}
 hipError_t hipEventQuery(hipEvent_t event) { return AS(cuEventQuery(EVENT(event))); }
 hipError_t hipEventSynchronize(hipEvent_t event) { return AS(cuEventSynchronize(EVENT(event))); }
 

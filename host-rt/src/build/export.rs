@@ -54,7 +54,7 @@ impl<'a> Contents<'a> {
         }
         Self::read_body(rest).ok_or_else(|| {
             format!(
-                "the exported program ({} bytes) is truncated or damaged; build and export it again",
+                "the exported program ({} bytes) is truncated or damaged; export it again",
                 file.len()
             )
         })

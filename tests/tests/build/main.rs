@@ -91,7 +91,7 @@ fn describes_and_exports(target: Target) -> Outcome {
         refused(build::from_binary("sm_75".parse()?, bytes), Fault::Binary, &target.to_string());
         refused(Object::from_binary(target, bytes), Fault::Binary, "finished program");
         for len in [4, 9, 30, bytes.len() / 2, bytes.len() - 1] {
-            refused(build::from_binary(target, &bytes[..len]), Fault::Binary, "build");
+            assert_eq!(build::from_binary(target, &bytes[..len]).unwrap_err().fault, Fault::Binary);
         }
     }
     for at in (8..file.len()).step_by(61) {

@@ -15,9 +15,9 @@ use crate::streams::Bench;
 
 const OUT_OF_MEMORY: i32 = 2;
 const UNKNOWN: i32 = 999;
-/// What the scenario cannot make fail: the start, which has a test of its own, and the texts of
-/// errors. A limit that is refused has one too.
-const NOT_FAILED: &[&str] = &["Init", "GetErrorName", "GetErrorString", "CtxSetLimit"];
+/// The start and a limit that is refused have tests of their own, and Ferry does not call the last.
+const NOT_FAILED: &[&str] =
+    &["Init", "CtxSetLimit", "GetErrorName", "GetErrorString", "ExportTable"];
 
 /// Whatever fails, every object of the driver's and every queued function is released in the end.
 /// A failure is reported, or the results are right all the same.

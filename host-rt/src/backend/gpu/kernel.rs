@@ -25,7 +25,7 @@ const SAME_VARIABLES: &str =
 pub struct Description {
     /// A kernel with none is bare, which is the default.
     pub environment: KernelEnvironment,
-    /// Both are known for AMD's kernels. NVIDIA's have 32 lanes, and their driver checks the length.
+    /// Both are known for AMD's kernels. NVIDIA's have 32 lanes, and a driver that checks lengths.
     pub lanes: Option<u32>,
     pub parameter_bytes: Option<u32>,
 }

@@ -76,7 +76,7 @@ impl GpuStream {
         let mut own = self.bounce.lock();
         let buffer = own.take().map_or_else(|| self.gpu.bounces.take(self.gpu.context), Ok)?;
         let buffer = own.insert(buffer);
-        // SAFETY: the parts lie in the caller's boxes, and the stream orders their use of the buffer.
+        // SAFETY: the parts lie in the caller's boxes, and take turns in the buffer.
         unsafe {
             let by_host = |rect| self.call_back(host_copy(rect, kept.clone()));
             for [way_in, way_out] in callback::through(buffer.addr, rect) {
@@ -219,7 +219,7 @@ impl Stream for GpuStream {
         let driver = self.gpu.context.driver;
         let own = (&*mark as &dyn Any).downcast_ref::<GpuMark>();
         let Some(own) = own.filter(|own| std::ptr::eq(own.event.context.driver, driver)) else {
-            // A wait in a callback would hold up the callbacks of every stream, and so perhaps itself.
+            // A wait in a callback would hold up every stream's callbacks, and so perhaps itself.
             return mark.wait();
         };
         self.gpu.context.enter()?;

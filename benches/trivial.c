@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
 #pragma omp target map(tofrom : on_host, pid)
   {
     on_host = omp_is_initial_device();
-#if defined(__clang__) && !defined(__NVPTX__)
+#if defined(__clang__) && !defined(__NVPTX__) && !defined(__AMDGPU__)
     pid = getpid();
 #else
     pid += 0; /* Every compilation of a region must use the same variables. */

@@ -67,7 +67,7 @@ static void introduce(void) {
   printf("the host is process %d\n", getpid());
 #pragma omp target
   {
-#ifdef __NVPTX__
+#if defined(__NVPTX__) || defined(__AMDGPU__)
     printf("device %d is a GPU\n", omp_get_device_num());
 #else
     printf("device %d is process %d\n", omp_get_device_num(), getpid());

@@ -90,7 +90,7 @@ static void region_exits(void) {
   // @fails {line+1}
 #pragma omp target
   {
-#ifndef __NVPTX__
+#if !defined(__NVPTX__) && !defined(__AMDGPU__)
     _exit(0);
 #endif
   }

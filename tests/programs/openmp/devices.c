@@ -18,7 +18,7 @@ static int process_of(int device) {
   int pid = 0;
 #pragma omp target device(device) map(from : pid)
   {
-#ifndef __NVPTX__
+#if !defined(__NVPTX__) && !defined(__AMDGPU__)
     pid = getpid();
 #else
     pid = -1;

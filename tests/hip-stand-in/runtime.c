@@ -14,7 +14,10 @@ hipError_t hipDeviceSetLimit(enum hipLimit_t limit, size_t value);
 #define STREAM(stream) ((CUstream)stream)
 #define EVENT(event) ((CUevent)event)
 
-const char *hipGetErrorString(hipError_t code) { return hipGetErrorName(code); }
+const char *hipGetErrorString(hipError_t code) {
+  const char *meaning;
+  return cuGetErrorString((CUresult)code, &meaning) ? "unknown error" : meaning;
+}
 
 const char *hipGetErrorName(hipError_t code) {
   switch (code) {

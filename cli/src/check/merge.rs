@@ -5,13 +5,15 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use ferry_host_rt::check::finding::{Finding, Findings, Gap, Kind, Place, Storage};
+use ferry_host_rt::check::finding::{
+    Action, Clause, Facts, Finding, Findings, Gap, Kind, Place, Storage,
+};
 use ferry_host_rt::observe::report::{Process, Report};
 use ferry_host_rt::observe::{Code, Source};
 use serde::Serialize;
 
 use super::{fix, source, words};
-use crate::symbols::{Symbols, pointer_in};
+use crate::symbols::{Local, Symbols, local_at, pointer_in};
 
 const JSON_VERSION: u32 = 1;
 
@@ -72,6 +74,8 @@ pub struct Case<'a> {
     pub variable: Option<String>,
     /// What its clause names.
     pub section: Option<String>,
+    /// The array that the variable points into, if that is on the stack.
+    pub array: Option<String>,
 }
 
 impl Verdict {
@@ -79,7 +83,11 @@ impl Verdict {
         let (mut symbols, mut findings) = (Symbols::default(), Vec::<Entry>::new());
         for (path, Report { process, body, .. }) in reports {
             let mut own = Vec::new();
-            for finding in &body.findings {
+            let too_long = body
+                .on_stack
+                .iter()
+                .filter_map(|(clause, len)| too_long(clause, *len, &mut symbols));
+            for finding in too_long.collect::<Vec<_>>().iter().chain(&body.findings) {
                 let entry = Case::of(finding, process, &path.with_file_name(""), &mut symbols)
                     .entry(process);
                 // The instructions of one line are met in the same launches.
@@ -109,6 +117,19 @@ impl Verdict {
             stopped_early: bodies().any(|body| body.has_stopped),
         }
     }
+}
+
+fn array_of(clause: &Clause, symbols: &mut Symbols) -> Option<Local> {
+    let frame = clause.frame.as_ref()?;
+    local_at(symbols.contents(frame.code.file.as_ref()), frame)
+}
+
+/// The finding for a section that is longer than its array on the stack.
+fn too_long(clause: &Clause, len: u64, symbols: &mut Symbols) -> Option<Finding> {
+    let Local { size, offset, .. } =
+        array_of(clause, symbols).filter(|array| len > array.size - array.offset)?;
+    let facts = Facts { action: Action::Map, offset: offset as i64, len, size, ..Facts::default() };
+    Some(Finding { access: clause.place.clone(), ..Finding::new(Kind::OutOfBounds, clause, facts) })
 }
 
 fn fold(entries: &mut Vec<Entry>, entry: Entry, add: fn(u64, u64) -> u64) {
@@ -145,14 +166,18 @@ impl<'a> Case<'a> {
             Some(Some(offset)) => {
                 let images = finding.access.stack.iter().map(|code| folder.join(&code.file));
                 let mut files = images.chain([process.program.clone().into()]);
-                let declared =
-                    files.find_map(|file| pointer_in(&file, clause.name.as_deref()?, offset));
+                let declared = files.find_map(|file| {
+                    pointer_in(symbols.contents(&file), clause.name.as_deref()?, offset)
+                });
                 declared.or_else(|| used(named.as_deref())).or(named)
             }
             Some(None) => named.or_else(|| used(None)),
             None => named,
         };
-        Self { finding, lines, variable, section }
+        let array = array_of(clause, symbols)
+            .map(|array| array.name)
+            .filter(|name| Some(name) != variable.as_ref());
+        Self { finding, lines, variable, section, array }
     }
 
     fn entry(self, process: &Process) -> Entry {
@@ -187,7 +212,7 @@ fn line_of(place: &Place, folder: &Path, symbols: &mut Symbols) -> Option<Line> 
         function: frame
             .function
             .filter(|name| !name.contains("omp_"))
-            .map(|name| source::readable(&name)),
+            .map(|name| source::readable(name.split(".extracted").next().unwrap_or(&name))),
     });
     let first = lines.next()?;
     let is_own = |line: &Line| line.source.as_ref().is_some_and(|source| !is_systems(&source.file));

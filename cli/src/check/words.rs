@@ -13,7 +13,8 @@ pub fn message(case: &Case<'_>) -> String {
         (None, Storage::Allocated) => "an allocation".into(),
         (None, _) => "a variable".into(),
     };
-    let whole = format!("{name} ({})", counted(facts.size, "byte"));
+    let array = case.array.as_ref().map(|array| format!(" of `{array}`")).unwrap_or_default();
+    let whole = format!("{name} ({}{array})", counted(facts.size, "byte"));
     let part = format!("byte {offset} of {whole}");
     let did = match action {
         Action::Read => "read",

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 use ferry_host_rt::observe::Source;
-pub use variables::pointer_in;
+pub use variables::{Local, local_at, pointer_in};
 
 /// Reads each file once.
 #[derive(Default)]
 pub struct Symbols {
     files: HashMap<PathBuf, Option<Loader>>,
+    contents: HashMap<PathBuf, Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -24,6 +25,11 @@ pub struct Frame {
 }
 
 impl Symbols {
+    /// Empty if the file cannot be read.
+    pub fn contents(&mut self, file: &Path) -> &[u8] {
+        self.contents.entry(file.into()).or_insert_with(|| std::fs::read(file).unwrap_or_default())
+    }
+
     /// The function at an address and those that it is inlined into, innermost first. There is
     /// always at least one frame. For a return address, give the byte before it.
     pub fn frames(&mut self, file: &Path, address: u64) -> Vec<Frame> {

@@ -1,8 +1,9 @@
 //! What the debug information says of variables: their members, and their places in a frame.
 
-use std::path::Path;
-
-use addr2line::gimli::{self, AttributeValue, DebuggingInformationEntry, LittleEndian, UnitOffset};
+use addr2line::gimli::{
+    self, AttributeValue, DebuggingInformationEntry, LittleEndian, Operation, UnitOffset,
+};
+use ferry_host_rt::check::finding::Frame;
 use object::{Object, ObjectSection};
 
 type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
@@ -15,9 +16,8 @@ const DEEPEST: usize = 32;
 struct Unit<'a, 'b>(gimli::UnitRef<'b, Reader<'a>>);
 
 /// Asks each compilation unit in turn.
-fn search<T>(file: &Path, mut ask: impl FnMut(Unit<'_, '_>) -> Option<T>) -> Option<T> {
-    let bytes = std::fs::read(file).ok()?;
-    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*bytes).ok()?;
+fn search<T>(bytes: &[u8], mut ask: impl FnMut(Unit<'_, '_>) -> Option<T>) -> Option<T> {
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(bytes).ok()?;
     let section = |id: gimli::SectionId| {
         let data = file.section_by_name(id.name()).and_then(|section| section.data().ok());
         Ok::<_, ()>(Reader::new(data.unwrap_or_default(), LittleEndian))
@@ -29,7 +29,7 @@ fn search<T>(file: &Path, mut ask: impl FnMut(Unit<'_, '_>) -> Option<T>) -> Opt
 }
 
 /// The pointer that lies `offset` bytes into what a clause names, as in `s.inner.p` or `a[3].p`.
-pub fn pointer_in(file: &Path, clause: &str, offset: u64) -> Option<String> {
+pub fn pointer_in(file: &[u8], clause: &str, offset: u64) -> Option<String> {
     let is_name = |character: char| character.is_alphanumeric() || character == '_';
     let mut depth = 0;
     let mut outside = |character: &char| {
@@ -69,7 +69,67 @@ pub fn pointer_in(file: &Path, clause: &str, offset: u64) -> Option<String> {
     })
 }
 
+/// An array on the stack.
+#[derive(Clone)]
+pub struct Local {
+    pub name: String,
+    pub size: u64,
+    /// From its start to the address that was asked for.
+    pub offset: u64,
+}
+
+/// The array that an address lies in. Of several that share a place, the longest counts.
+pub fn local_at(file: &[u8], frame: &Frame) -> Option<Local> {
+    let code = frame.code.address;
+    search(file, |unit| {
+        unit.covers(unit.0.unit.entries().next_dfs().ok()??.1.offset(), code)?.then_some(())?;
+        let is_running = |at: &UnitOffset| {
+            unit.tag(*at) == Some(gimli::DW_TAG_subprogram) && unit.covers(*at, code) == Some(true)
+        };
+        let function = unit.entries(None).find(is_running)?;
+        let address = match unit.operation(function, gimli::DW_AT_frame_base)? {
+            Operation::Register { register: gimli::X86_64::RSP } => frame.from_stack_pointer,
+            Operation::Register { register: gimli::X86_64::RBP } => frame.from_frame_pointer,
+            Operation::CallFrameCFA => frame.from_end,
+            _ => return None,
+        };
+        let mut left_scope = isize::MAX;
+        let in_scope = unit.below(Some(function)).filter(|&(depth, at)| {
+            if depth <= left_scope {
+                left_scope = if unit.covers(at, code) == Some(false) { depth } else { isize::MAX };
+            }
+            depth < left_scope
+        });
+        let arrays = in_scope.filter_map(|(_, at)| {
+            let Operation::FrameOffset { offset: start } =
+                unit.operation(at, gimli::DW_AT_location)?
+            else {
+                return None;
+            };
+            let of =
+                unit.type_of(at).filter(|of| unit.tag(*of) == Some(gimli::DW_TAG_array_type))?;
+            let (size, offset) = (unit.size(of)?, u64::try_from(address.checked_sub(start)?).ok()?);
+            (offset < size).then_some(Local { name: unit.name(at)?, size, offset })
+        });
+        arrays.max_by_key(|array| array.size - array.offset)
+    })
+}
+
 impl<'a, 'b> Unit<'a, 'b> {
+    /// Whether an entry's code includes an address, if it has code.
+    fn covers(self, at: UnitOffset, address: u64) -> Option<bool> {
+        let mut ranges = self.0.die_ranges(&self.entry(at)?).ok()?;
+        let ranges = std::iter::from_fn(|| ranges.next().ok()?);
+        ranges.map(|range| (range.begin..range.end).contains(&address)).max()
+    }
+
+    /// An expression that is one operation.
+    fn operation(self, at: UnitOffset, name: gimli::DwAt) -> Option<Operation<Reader<'a>>> {
+        let mut operations =
+            self.attribute(at, name)?.exprloc_value()?.operations(self.0.encoding());
+        operations.next().ok()?.filter(|_| matches!(operations.next(), Ok(None)))
+    }
+
     fn entry(self, at: UnitOffset) -> Option<Entry<'a, 'b>> {
         self.0.unit.entry(at).ok()
     }
@@ -159,8 +219,11 @@ impl<'a, 'b> Unit<'a, 'b> {
                 gimli::DW_TAG_pointer_type => return count.checked_mul(8),
                 gimli::DW_TAG_array_type => {
                     for range in self.children(of) {
-                        let to_upper =
-                            || self.number(range, gimli::DW_AT_upper_bound)?.checked_add(1);
+                        let is_from_zero =
+                            self.attribute(range, gimli::DW_AT_lower_bound).is_none();
+                        let upper =
+                            self.number(range, gimli::DW_AT_upper_bound).filter(|_| is_from_zero);
+                        let to_upper = || upper?.checked_add(1);
                         count = count.checked_mul(
                             self.number(range, gimli::DW_AT_count).or_else(to_upper)?,
                         )?;

@@ -25,7 +25,8 @@ static IS_INFORMED: AtomicBool = AtomicBool::new(false);
 
 /// Records a block that the program has allocated.
 pub fn allocated(start: usize, len: usize) {
-    if is_checkers() {
+    // The checker's own are of no interest.
+    if super::STATE.is_mine() {
         return;
     }
     BLOCKS.with(|blocks| {
@@ -36,19 +37,11 @@ pub fn allocated(start: usize, len: usize) {
 
 /// Forgets a block that the program is about to free, and returns its length.
 pub fn freeing(start: usize) -> Option<usize> {
-    if is_checkers() {
-        return None;
-    }
     let Block { len, is_watched } = BLOCKS.with(|blocks| blocks.remove(start))??;
     if is_watched {
         super::STATE.with(|state| state.host_freed(start..start + len));
     }
     Some(len)
-}
-
-/// What the checker allocates under its lock, it frees under it too.
-fn is_checkers() -> bool {
-    super::STATE.is_mine()
 }
 
 /// Whether the program's allocator reports here.

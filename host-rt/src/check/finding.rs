@@ -79,7 +79,17 @@ pub struct Clause {
     pub storage: Storage,
     pub sends: bool,
     pub returns: bool,
-    pub is_implicit: bool,
+    /// Where a section starts, if that is on the stack.
+    pub frame: Option<Frame>,
+}
+
+/// An address in the frame of a function that stands at `code`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Frame {
+    pub code: Code,
+    pub from_stack_pointer: i64,
+    pub from_frame_pointer: i64,
+    pub from_end: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -133,6 +143,8 @@ pub struct Finding {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     pub findings: Vec<Finding>,
+    /// Sections on the stack with their lengths, which only debug information can judge.
+    pub on_stack: Vec<(Clause, u64)>,
     pub gaps: BTreeSet<Gap>,
     pub regions: u64,
     /// The process has stopped at its last finding.

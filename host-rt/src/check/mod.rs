@@ -7,6 +7,7 @@
 mod allocations;
 mod blame;
 pub mod finding;
+mod frames;
 mod heap;
 mod host;
 mod launch;

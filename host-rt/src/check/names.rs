@@ -5,9 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::finding::{Clause, Facts, Place, Storage};
-use crate::observe::{Call, Code, Origin};
-use crate::{Item, MapFlags};
+use super::finding::{Clause, Facts, Log, Place, Storage};
+use super::frames;
+use crate::observe::{Call, Code, Interface, Origin};
+use crate::{HostAddr, Item, MapFlags};
+
+/// Each costs an unwinding, and later a search of the debug information.
+const MOST_LOCATED: usize = 128;
 
 /// A value that is kept for good, with a count of its uses.
 #[derive(Default)]
@@ -36,11 +40,12 @@ impl<T> Kept<T> {
 }
 
 pub type Site = &'static Kept<Place>;
+type Named = &'static Kept<Clause>;
 
 /// Whose a range of device memory is.
 #[derive(Clone, Copy)]
 pub struct Owner {
-    pub clause: &'static Kept<Clause>,
+    pub clause: Named,
     pub device: u64,
     pub len: usize,
     /// Zero unless it is a mapping.
@@ -65,7 +70,8 @@ impl Owner {
 pub struct Names {
     /// A site that the compiler did not describe has `None`, and an entry for each caller.
     sites: FxHashMap<([usize; 2], usize), Option<Site>>,
-    clauses: FxHashMap<(usize, usize, u8, u32), &'static Kept<Clause>>,
+    clauses: FxHashMap<(usize, usize, u8, u32), Named>,
+    located: FxHashMap<(usize, usize, usize), Named>,
 }
 
 impl Names {
@@ -79,30 +85,56 @@ impl Names {
         })
     }
 
-    pub fn clause(
-        &mut self,
-        call: &Call<'_>,
-        site: Site,
-        &Item { label, flags, pointer, .. }: &Item,
-        storage: Storage,
-    ) -> &'static Kept<Clause> {
-        let flags = flags & (MapFlags::TO | MapFlags::FROM | MapFlags::IMPLICIT);
+    pub fn clause(&mut self, call: &Call<'_>, site: Site, item: &Item, storage: Storage) -> Named {
+        let flags = item.flags & (MapFlags::TO | MapFlags::FROM);
         let site = (storage != Storage::Global).then_some(site);
-        let key = (site.map_or(0, Kept::key), label.key(), storage as u8, flags.bits());
+        let key = (site.map_or(0, Kept::key), item.label.key(), storage as u8, flags.bits());
         self.clauses.entry(key).or_insert_with(|| {
-            // flang names an array's descriptor, and not its data.
-            let holds_pointer = |other: &&Item| pointer.0.wrapping_sub(other.begin.0) < other.len;
-            let holders_name =
-                || call.items.iter().filter(holds_pointer).find_map(|one| one.label.text());
             Kept::new(Clause {
-                name: label.text().or_else(holders_name),
+                name: item.label.text().or_else(|| borrowed_name(item, call.items)),
                 place: site.map(|site| site.value.clone()).unwrap_or_default(),
                 interface: call.origin.interface,
                 storage,
                 sends: flags.contains(MapFlags::TO),
                 returns: flags.contains(MapFlags::FROM),
-                is_implicit: flags.contains(MapFlags::IMPLICIT),
+                frame: None,
             })
         })
     }
+
+    /// The same clause with its place on the stack, if it names a section there.
+    pub fn locate(&mut self, clause: Named, item: &Item, log: &mut Log) -> Named {
+        let Clause { name, interface, sends, returns, .. } = &clause.value;
+        let has_length = || match interface {
+            Interface::Intel => *sends || *returns,
+            _ => name.as_ref().is_some_and(|name| name.contains(':')),
+        };
+        let key = (clause.key(), item.begin.0, item.extent());
+        if !frames::may_hold(item.begin.0) || !has_length() || self.located.len() >= MOST_LOCATED {
+            return clause;
+        }
+        self.located.entry(key).or_insert_with(|| {
+            let Some(frame) = frames::holding(item.begin.0) else { return clause };
+            let located = Kept::new(Clause { frame: Some(frame), ..clause.value.clone() });
+            log.body.on_stack.push((located.value.clone(), item.extent() as u64));
+            // Copying too much back may end the process.
+            if *returns {
+                log.save();
+            }
+            located
+        })
+    }
+}
+
+/// flang names an array's descriptor and not its data, and clang a struct's members and not the whole.
+fn borrowed_name(item: &Item, items: &[Item]) -> Option<String> {
+    let holds = |outer: &Item, address: HostAddr| address.0.wrapping_sub(outer.begin.0) < outer.len;
+    let holder =
+        items.iter().filter(|other| holds(other, item.pointer)).find_map(|one| one.label.text());
+    holder.or_else(|| {
+        let mut members =
+            items.iter().filter(|other| holds(item, other.begin) || holds(item, other.pointer));
+        let member = members.find_map(|one| one.label.text())?;
+        member.split(['.', '-', '%']).next().map(Into::into)
+    })
 }

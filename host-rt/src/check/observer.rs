@@ -186,7 +186,11 @@ impl Work<'_> {
     }
 
     fn owner(&mut self, item: &Item, device: u64, storage: Storage) -> Owner {
-        let clause = self.state.names.clause(self.call, self.current.site, item, storage);
+        let State { names, log, .. } = self.state;
+        let mut clause = names.clause(self.call, self.current.site, item, storage);
+        if storage == Storage::Mapped {
+            clause = names.locate(clause, item, log);
+        }
         let is_mapping = matches!(storage, Storage::Mapped | Storage::Global);
         let lead = item.begin.0.saturating_sub(item.base.0);
         Owner {
@@ -486,7 +490,7 @@ impl Work<'_> {
                     .slot(mapping.device.0)
                     .into_iter()
                     .for_each(|slot| slot.ended = Some(site));
-                if mirror.owner.clause.count_use() < NOTED_ENDS {
+                if mirror.owner.clause.count_use() < NOTED_ENDS && !scene.log.body.has_stopped {
                     let returns = |item: &Item| {
                         item.has(MapFlags::FROM) && mirror.host().contains(&item.begin.0)
                     };

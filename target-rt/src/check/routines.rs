@@ -11,7 +11,11 @@ use super::{HEAP, image};
 
 pub fn binding(import: &CStr) -> Option<usize> {
     HEAP.get().filter(|heap| heap.has_marks)?;
-    match import.to_bytes() {
+    named(import.to_bytes())
+}
+
+pub fn named(name: &[u8]) -> Option<usize> {
+    match name {
         b"memcpy" | b"memmove" => Some(copy as *const () as usize),
         b"memset" => Some(fill as *const () as usize),
         _ => None,

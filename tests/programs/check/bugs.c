@@ -110,6 +110,14 @@ CASE(clause_longer_than_static) {
 #pragma omp target enter data map(to : p[4 : 7 * one]) // @mapped @access
 }
 
+// @bug clause_longer_than_local out-of-bounds p
+CASE(clause_longer_than_local) {
+  int local[25] = {0}, *p = local + 5, first;
+#pragma omp target map(to : p[0 : 21 * one]) map(from : first) // @mapped @access
+  first = p[0];
+  sink = first;
+}
+
 // @bug past_allocation out-of-bounds buffer
 CASE(past_allocation) {
   short *buffer = omp_target_alloc(10, 0); // @mapped

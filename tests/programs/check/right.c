@@ -53,6 +53,20 @@ CASE(neighbours) {
   EXPECT(packed.before == 13 && packed.mapped[0] == 5);
 }
 
+// @right locals_that_share_a_place
+CASE(locals_that_share_a_place) {
+  {
+    double small[3] = {0};
+#pragma omp target map(tofrom : small[0 : 3 * one])
+    small[2] = 1;
+    sink = small[2];
+  }
+  double large[300] = {0};
+#pragma omp target map(tofrom : large[1 : 299 * one])
+  large[299] = 1;
+  sink = large[299];
+}
+
 // @right halves
 CASE(halves) {
   int n = 40001 * one, half = n / 2 + 3;

@@ -49,7 +49,7 @@ fn summary(verdict: &Verdict) -> String {
     }
 }
 
-pub fn name_of(kind: Kind) -> String {
+fn name_of(kind: Kind) -> String {
     serde_json::to_value(kind).ok().and_then(|name| Some(name.as_str()?.into())).unwrap_or_default()
 }
 

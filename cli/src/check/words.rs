@@ -112,7 +112,7 @@ pub fn gap(gap: Gap) -> &'static str {
             "host reads of some mappings, since Linux limits a process's memory areas"
         }
         Gap::Packed => {
-            "accesses that jump far over the end of a small mapping, since many were live"
+            "accesses that jump far over the end of a small mapping, since there were many"
         }
         Gap::HugeOutput => "reads of unwritten memory past the first GiB of a range",
         Gap::SharedMemory => {

@@ -501,6 +501,10 @@ impl Work<'_> {
                 mirror.references = mapping.count;
                 if !mirror.is_watched() {
                     mirror.watch();
+                    // An Intel region can make a mapping, write to it and keep it.
+                    if mirror.launch.1.is_some() {
+                        mirror.close_pages();
+                    }
                     ledger.heap.stain(mapping.device.0);
                 }
             }

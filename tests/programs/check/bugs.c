@@ -203,6 +203,17 @@ CASE(changed_late) {
   sink = sum;
 }
 
+// @bug changed_every_step stale-on-device time
+CASE(changed_every_step) {
+  double time = 0, seen;
+#pragma omp target data map(to : time) // @mapped
+  for (int step = 0; step < 6; step++, time += 0.1) {
+#pragma omp target map(to : time) map(from : seen)
+    seen = time; // @access
+    sink = seen;
+  }
+}
+
 // @bug member_changed stale-on-device model
 CASE(member_changed) {
   Model model = {1};

@@ -1,6 +1,7 @@
 /* Mapping bugs in regions of the Intel interface. A region's line is that of its clauses. */
 #include "cases.h"
 #include <ferry/region.h>
+#include <unistd.h>
 
 typedef struct { int n; double *values; } Vector;
 
@@ -45,6 +46,7 @@ FERRY_REGION(heat, in(int, n), array(in, double, rod, n, 1, 0)) { // @mapped
 CASE(not_fetched) {
   double *rod = doubles(5000);
   heat(NULL, 5000, rod);
+  usleep(1);
   sink = rod[2500]; // @access
 }
 

@@ -24,10 +24,10 @@ fn bugs() -> Result<PathBuf> {
 
 fn repeats_are_folded() -> Result {
     let program = bugs()?;
-    let Checked { outcome, json } = check(|command| command.arg(program).arg("changed_late"))?;
-    outcome
-        .expect(json["findings"][0]["count"] == 3 && json["regions"] == 40, "3 of 40 regions")?;
-    outcome.expect(outcome.stderr.contains("update to(forces[0:n])"), "the fix")
+    let Checked { outcome, json } =
+        check(|command| command.arg(program).arg("changed_every_step"))?;
+    outcome.expect(json["findings"][0]["count"] == 5 && json["regions"] == 6, "5 of 6 regions")?;
+    outcome.expect(outcome.stderr.contains("update to(time)"), "the fix")
 }
 
 fn ranks_are_merged() -> Result {

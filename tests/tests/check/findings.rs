@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ferry_tests::{Compiler, Program, Result, about, repository};
 use libtest_mimic::{Completion, Trial};
+use serde_json::Value;
 
 use crate::{Checked, build, check, source};
 
@@ -20,6 +21,10 @@ const GIVEN: [(&str, &str, &str, u64, u64); 7] = [
     ("section-too-short", "out-of-bounds", "samples", 8, 7),
     ("use-after-unmap", "use-after-free", "p", 7, 4),
 ];
+
+/// Programs of the OpenMP suite that read an old or unsent copy to show that nothing was copied.
+const DELIBERATE: [&str; 7] =
+    ["classes", "globals", "map_types", "mappers", "random_sequences", "strided_update", "structs"];
 
 #[derive(Clone, Default)]
 struct Case {
@@ -147,6 +152,7 @@ fn other_suites() -> Result<Vec<Trial>> {
                     case.name.as_deref().unwrap_or("all"),
                     compiler.name
                 );
+                let is_deliberate = DELIBERATE.contains(&&*stem.to_string());
                 let (program, case) = (program.clone(), case.clone());
                 trials.push(Trial::ignorable_test(name, move || {
                     if let Some(reason) = compiler.skip_reason() {
@@ -157,7 +163,15 @@ fn other_suites() -> Result<Vec<Trial>> {
                         case.prepare(command.arg(program));
                         command
                     })?;
-                    outcome.expect(json["errors"] == 0, "no errors")?;
+                    let is_allowed = |finding: &Value| {
+                        let is_about_values = ["stale-on-host", "stale-on-device", "uninitialized"]
+                            .iter()
+                            .any(|kind| finding["kind"] == *kind);
+                        finding["severity"] == "note" || is_deliberate && is_about_values
+                    };
+                    let findings =
+                        json["findings"].as_array().ok_or("there is no list of findings")?;
+                    outcome.expect(findings.iter().all(is_allowed), "no errors")?;
                     Ok(Completion::Completed)
                 }));
             }

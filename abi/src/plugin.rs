@@ -5,6 +5,9 @@ use core::ffi::c_void;
 pub const SUCCESS: i32 = 0;
 pub const FAILURE: i32 = -1;
 
+/// What clang 18 announces for a file without a `requires` clause.
+pub const REQUIRES_NOTHING: u64 = 1;
+
 /// The kinds of `data_alloc`.
 pub const ALLOC_DEVICE: i32 = 0;
 pub const ALLOC_HOST: i32 = 1;

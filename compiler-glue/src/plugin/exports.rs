@@ -30,10 +30,10 @@ macro_rules! replies {
 }
 
 replies! {
-    () => i32, |()| SUCCESS, else FAILURE;
+    // `init_requires` returns 64 bits, and the others read the low half.
+    () => i64, |()| SUCCESS.into(), else FAILURE as i64;
     bool => i32, i32::from, else 0;
     usize => i32, |count| count as i32, else 0;
-    u64 => u64, |flags| flags, else FAILURE as u64;
     DeviceAddr => u64, |addr: DeviceAddr| addr.0, else 0;
 }
 
@@ -74,7 +74,7 @@ for_each_plugin! {
     "ferry_rtl___tgt_rtl_init_plugin" init() -> ();
     "ferry_rtl___tgt_rtl_number_of_devices" count() -> usize;
     "ferry_rtl___tgt_rtl_set_device_offset" set_offset(offset: i32) -> ();
-    "ferry_rtl___tgt_rtl_init_requires" require(flags: u64) -> u64;
+    "ferry_rtl___tgt_rtl_init_requires" require(flags: u64) -> ();
     "ferry_rtl___tgt_rtl_init_device" init_device(device: i32) -> ();
     "ferry_rtl___tgt_rtl_use_auto_zero_copy" is_zero_copy(device: i32) -> bool;
     "ferry_rtl___tgt_rtl_set_info_flag" set_info_flag(mask: u32) -> ();

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use ferry_abi::openmp::Requires;
+use ferry_abi::plugin::REQUIRES_NOTHING;
 use ferry_host_rt::backend::Place;
 use ferry_host_rt::trace::{self, Topics};
 use ferry_host_rt::{Bytes, Device, DeviceKind, HostAddr, record, settings};
@@ -33,6 +34,8 @@ struct Plugin {
     /// The OpenMP number of its first device.
     offset: AtomicU32,
     needs_shared_memory: AtomicBool,
+    /// The loader knows of some `requires` clause. It does not see those of clang 19.
+    loader_has_needs: AtomicBool,
     seats: OnceLock<Vec<Seat>>,
 }
 
@@ -64,6 +67,7 @@ impl Plugin {
             kinds,
             offset: AtomicU32::new(0),
             needs_shared_memory: AtomicBool::new(false),
+            loader_has_needs: AtomicBool::new(false),
             seats: OnceLock::new(),
         }
     }
@@ -124,10 +128,11 @@ impl Plugin {
         Ok(())
     }
 
-    fn require(&self, flags: u64) -> Result<u64> {
+    fn require(&self, flags: u64) -> Result {
         let shares = Requires::from_bits_retain(flags).contains(Requires::UNIFIED_SHARED_MEMORY);
         self.needs_shared_memory.fetch_or(shares, Relaxed);
-        Ok(flags)
+        self.loader_has_needs.fetch_or(flags & !REQUIRES_NOTHING != 0, Relaxed);
+        Ok(())
     }
 
     /// The loader calls this for every device. Only one that is used starts.
@@ -145,8 +150,10 @@ impl Plugin {
         Ok(())
     }
 
+    /// The loader ends a program that has both this and a need of its own.
     fn is_zero_copy(&self, index: i32) -> Result<bool> {
         let can = self.seat(index)?.device.info().shares_host_memory;
+        let can = can && !self.loader_has_needs.load(Relaxed);
         Ok(can && (self.needs_shared_memory.load(Relaxed) || maps_are_free()?))
     }
 

@@ -224,7 +224,7 @@ static void zero_copy(void) { CHECK(CALL(use_auto_zero_copy, 0) == !strcmp(geten
 // @case requirements
 static void requirements(void) {
   CHECK(CALL(use_auto_zero_copy, 0) == 0 && CALL(supports_empty_images) == 1);
-  CHECK(ENTRY(long, init_requires)(8L) == 8);
+  CHECK(ENTRY(long, init_requires)(8L) == 0 && CALL(use_auto_zero_copy, 0) == 0);
   CHECK(CALL(init_device, 0) == (strcmp(getenv("FERRY_DEVICE"), "host") ? -1 : 0));
 }
 

@@ -11,12 +11,14 @@ use ferry_tests::{Build, Case, Compiler, Ferry, Program, Result};
 use ferry_tests::{about, gpu, loader18, repository, run};
 use libtest_mimic::{Arguments, Completion, Trial};
 
-/// Each name in tests and for `@skip`, with its kind.
-const DEVICES: [(&str, &str, Compiler); 3] = [
-    ("emu", "emu", Compiler::CLANG_19),
-    ("host", "host", Compiler::CLANG_19),
-    ("cuda-stand-in", "cuda", Compiler::CLANG_19_SM90_TWIN),
-];
+/// The name in tests and for `@skip`, the kind, and the compiler.
+type Device = (&'static str, &'static str, Compiler);
+const EMU: Device = ("emu", "emu", Compiler::CLANG_19);
+const HOST: Device = ("host", "host", Compiler::CLANG_19);
+const CUDA: Device = ("cuda-stand-in", "cuda", Compiler::CLANG_19_SM90_TWIN);
+const HIP: Device = ("hip-stand-in", "hip", Compiler::CLANG_19_GFX90A_TWIN);
+/// `host` and HIP take the same paths as the other two, so the rest need `--include-ignored`.
+const USUAL: [&str; 2] = ["classes", "globals"];
 
 fn main() -> Result<ExitCode> {
     let mut trials = vec![
@@ -39,19 +41,19 @@ fn main() -> Result<ExitCode> {
             }));
         }
     }
-    let costs = Arc::new(Program::read(&repository("tests/programs/plugin/costs.c"))?);
-    // All but the choice of devices is the same code as in the plugin for CUDA.
-    let hip = ("hip-stand-in", "hip", Compiler::CLANG_19_GFX90A_TWIN);
-    trials.push(through_loader(costs, Case::default(), DEVICES[2]));
-    let globals = Arc::new(Program::read(&repository("tests/programs/openmp/globals.c"))?);
-    trials.extend(
-        globals.cases.iter().map(|case| through_loader(globals.clone(), case.clone(), hip)),
-    );
+    for (name, device) in [("costs", CUDA), ("requires", HOST)] {
+        let program = Program::read(&repository(format!("tests/programs/plugin/{name}.c")))?;
+        trials.push(through_loader(Arc::new(program), Case::default(), device));
+    }
     let programs = openmp_programs()?;
-    for device in DEVICES {
+    for device in [EMU, CUDA, HOST, HIP] {
         for program in &programs {
-            let cases = program.cases.iter().cloned();
-            trials.extend(cases.map(|case| through_loader(program.clone(), case, device)));
+            let is_usual = |name: &&str| program.source.file_stem() == Some(name.as_ref());
+            let is_left_out = [HOST, HIP].contains(&device) && !USUAL.iter().any(is_usual);
+            let trial = |case: &Case| through_loader(program.clone(), case.clone(), device);
+            trials.extend(
+                program.cases.iter().map(|case| trial(case).with_ignored_flag(is_left_out)),
+            );
         }
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
@@ -121,11 +123,7 @@ fn openmp_programs() -> Result<Vec<Arc<Program>>> {
     sources.iter().map(|source| Program::read(source).map(Arc::new)).collect()
 }
 
-fn through_loader(
-    program: Arc<Program>,
-    case: Case,
-    (device, kind, compiler): (&'static str, &'static str, Compiler),
-) -> Trial {
+fn through_loader(program: Arc<Program>, case: Case, (device, kind, compiler): Device) -> Trial {
     let stem = program.source.file_stem().unwrap_or_default().to_string_lossy();
     let name =
         [Some(&*stem), case.name.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("::");

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CALLS = 100000, REGIONS = 10000, ROUNDS = 7, BYTES = 1 << 20, TOUCHES = 200 };
+enum { CALLS = 5000, REGIONS = 1000, ROUNDS = 40, BYTES = 1 << 20, TOUCHES = 20 };
 
 #define ECHO _PACK_EMIS_IDS(EMIS_ID_RESERVE, 1)
 #define TOUCH _PACK_EMIS_IDS(EMIS_ID_RESERVE, 2)

@@ -30,7 +30,6 @@ pub mod rank;
 pub mod record;
 mod runtime;
 pub mod settings;
-mod spare;
 mod table;
 pub mod trace;
 
@@ -41,6 +40,7 @@ pub use backend::cpu::{
 pub use device::{Construct, Device, Location, Region, Rows, copy, fill};
 pub use device_error::DeviceError;
 pub use error::{Bytes, Error};
+pub use ferry_target_rt::with_spare;
 pub use image::{Gfx, Image, Role, Symbol, Target};
 pub use item::{Item, Label, MapFlags, Named};
 pub use plan::{Transfer, Transfers};
@@ -49,7 +49,6 @@ pub use runtime::{
     DeviceKind, all_devices, devices, direct_devices, expected_devices, named_kinds, register,
     shut_down, survey, unregister,
 };
-pub use spare::with_spare;
 pub use table::{Epoch, LONGEST_DESCRIPTOR};
 
 /// Property tests run the same cases every time.

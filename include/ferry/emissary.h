@@ -65,6 +65,7 @@ typedef emis_return_t emisfn_t(void *, ...);
 #define FERRY_STDERR ((void *)3)
 
 /* The host's side. Link with -lferry-api, as `ferry cc` does. */
+#ifndef __CUDACC_RTC__
 
 #ifdef __cplusplus
 extern "C" {
@@ -98,4 +99,5 @@ static inline double ferry_emissary_double(const emis_argptr_t *argument) {
 }
 #endif
 
+#endif
 #endif

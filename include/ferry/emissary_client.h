@@ -51,7 +51,7 @@ FERRY_RPC_INLINE_ void ferry_bound_strings_(FerryArgument *next, FerryArgument *
       if (*at == '$' || next == end) return;
       if (*at == '.') precision = 0;
       else if (*at == '*') precision = precision < 0 ? -1 : (int32_t)next->value, next++;
-      else if (precision >= 0 && precision < INT32_MAX) precision = 10 * precision + (*at - '0');
+      else if (precision >= 0 && precision >> 31 == 0) precision = 10 * precision + (*at - '0');
     }
     if (!*at || next == end) return;
     if (next->key == FERRY_KEY_UNMEASURED_ && *at == 'p') next->key = FERRY_KEY_POINTER;
@@ -90,6 +90,8 @@ FERRY_RPC_INLINE_ void ferry_empty_tray_(const uint64_t *tray, unsigned char *to
 extern "C" {
 #endif
 size_t ferry_measure_(const char *text, size_t most) __asm__("strnlen");
+/* Prints without waiting for the host, or returns FERRY_EMISSARY_REFUSED. */
+__attribute__((weak)) uint64_t ferry_rpc_print(uint64_t doorbell, uint64_t id, const FerryArgument *, uint32_t count);
 __attribute__((weak)) uint64_t ferry_emissary_on_host(uint64_t id, const FerryArgument *arguments, uint32_t count);
 #ifdef __cplusplus
 }
@@ -139,11 +141,12 @@ FERRY_RPC_FUNCTION_ __attribute__((noinline)) emis_return_t ferry_emissary_call_
   const uint64_t id = list->value;
   FerryArgument *arguments = list + 1, *end = arguments + count;
   const bool has_stream = id == _PACK_EMIS_IDS(EMIS_ID_PRINT, _fprintf_idx) && count > 1;
-  if (has_stream || (id == _PACK_EMIS_IDS(EMIS_ID_PRINT, _printf_idx) && count))
-    ferry_bound_strings_(arguments + has_stream, end);
+  const bool prints = has_stream || (id == _PACK_EMIS_IDS(EMIS_ID_PRINT, _printf_idx) && count);
+  if (prints) ferry_bound_strings_(arguments + has_stream, end);
   for (FerryArgument *one = arguments; one < end; one++) {
     if (one->key != FERRY_KEY_UNMEASURED_) continue;
-    one->key = FERRY_KEY_STRING, one->len = one->value ? (uint32_t)ferry_measure_((const char *)one->value, one->len) : 0;
+    one->key = FERRY_KEY_STRING;
+    one->len = one->value ? (uint32_t)ferry_measure_((const char *)one->value, one->len) : 0;
   }
 #ifndef FERRY_RPC_GPU_
   typedef uint64_t Direct(uint64_t context, uint64_t id, const FerryArgument *arguments, uint32_t count);
@@ -151,6 +154,10 @@ FERRY_RPC_FUNCTION_ __attribute__((noinline)) emis_return_t ferry_emissary_call_
   if (has_stream) arguments->value = ferry_standard_stream_(arguments->value);
   if (client->direct) return ((Direct *)client->direct)(client->context, id, arguments, count);
   if (!client->version && ferry_emissary_on_host) return ferry_emissary_on_host(id, arguments, count);
+  if (prints && ferry_rpc_print && client->version == FERRY_RPC_VERSION_) {
+    const uint64_t len = ferry_rpc_print(client->doorbell, id, arguments, count);
+    if (len != FERRY_EMISSARY_REFUSED) return len;
+  }
 #endif
   return ferry_send_message_(id, arguments, count);
 }
@@ -174,13 +181,12 @@ FERRY_ARGUMENT_OF_(, long) { return ferry_argument_((unsigned long long)x); }
 FERRY_ARGUMENT_OF_(, long long) { return ferry_argument_((unsigned long long)x); }
 FERRY_ARGUMENT_OF_(, unsigned long) { return ferry_argument_((unsigned long long)x); }
 FERRY_ARGUMENT_OF_(, decltype(nullptr)) { return ferry_argument_((const volatile void *)x); }
-#ifndef FERRY_RPC_KERNEL_LANGUAGE_
-#ifndef FERRY_RPC_GPU_
+#if !defined(FERRY_RPC_KERNEL_LANGUAGE_) && !defined(FERRY_RPC_GPU_)
 FERRY_ARGUMENT_OF_(, long double) { return ferry_argument_((double)x); }
 #endif
-#endif
 
-extern "C++" template <class... Types> FERRY_RPC_INLINE_ emis_return_t _emissary_exec(unsigned long long id, Types... values) {
+template <class... Types>
+FERRY_RPC_INLINE_ emis_return_t _emissary_exec(unsigned long long id, Types... values) {
   static_assert(sizeof...(Types) <= MAXVARGS, "a host call takes at most MAXVARGS arguments");
   FerryArgument list[] = {ferry_argument_(id), ferry_argument_(values)...};
   return ferry_emissary_call_(list, sizeof...(Types));

@@ -24,7 +24,8 @@ typedef void *Cookie;
 #define SCALAR(name, type) STEP(bool, name, (Cookie cookie, type x), (cookie, x), CALL(name, cookie, x))
 #define COMPLEX(name, type) STEP(bool, name, (Cookie cookie, type x, type y), (cookie, x, y), CALL(name, cookie, x, y))
 #define SPECIFIER(name) \
-  STEP(bool, ioSet##name, (Cookie cookie, const char *text, size_t len), (cookie, text, len), SPECIFY(#name, text, len))
+  STEP(bool, ioSet##name, (Cookie cookie, const char *text, size_t len), (cookie, text, len), \
+       SPECIFY(#name, text, len))
 #define UNSUPPORTED(name, what, parameters, arguments) STEP(bool, name, parameters, arguments, (SPECIFY(what, "", 0), 0))
 
 #pragma omp begin declare target device_type(nohost)

@@ -15,7 +15,8 @@
 
 #define FERRY_HDF5_CALL_(name, ...) (herr_t) _emissary_exec(_PACK_EMIS_IDS(EMIS_ID_HDF5, _##name##_idx), __VA_ARGS__)
 
-FERRY_RPC_INLINE_ herr_t ferry_H5Dwrite(hid_t set, hid_t type, hid_t memory, hid_t file, hid_t plist, const void *data) {
+FERRY_RPC_INLINE_ herr_t ferry_H5Dwrite(hid_t set, hid_t type, hid_t memory, hid_t file, hid_t plist,
+                                        const void *data) {
   return FERRY_HDF5_CALL_(H5Dwrite, set, type, memory, file, plist, data);
 }
 

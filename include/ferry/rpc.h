@@ -12,9 +12,7 @@
 #ifndef FERRY_RPC_H
 #define FERRY_RPC_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <ferry/rpc_machine.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -25,6 +23,8 @@ typedef struct { uint64_t data[8]; } FerryPacket;
 /* The host's side. Link with -lferry-api, as `ferry cc` does. */
 
 enum { FERRY_RPC_SUCCESS = 0, FERRY_RPC_ERROR = 0x1000, FERRY_RPC_UNHANDLED = 0x1001 };
+
+#ifndef __CUDACC_RTC__
 
 /* Callbacks see each port in the order of their registration, before the built-in handlers. `lanes` is at most 64. */
 int ferry_rpc_register(unsigned (*callback)(void *port, unsigned lanes));
@@ -41,11 +41,11 @@ unsigned ferry_port_send(void *port, const FerryPacket *packets);
 unsigned ferry_port_receive_bytes(void *port, void **data, uint64_t *sizes);
 unsigned ferry_port_send_bytes(void *port, const void *const *data, const uint64_t *sizes);
 
+#endif
+
 #ifdef __cplusplus
 }
 #endif
-
-#include <ferry/rpc_machine.h>
 
 /* The device's side. */
 

@@ -2,9 +2,17 @@
 #ifndef FERRY_RPC_MACHINE_H
 #define FERRY_RPC_MACHINE_H
 
+/* NVRTC and hiprtc have no C headers. */
+#if defined(__CUDACC_RTC__)
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long int64_t;
+typedef unsigned long uint64_t;
+#elif !defined(__HIPCC_RTC__)
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#endif
 
 #if defined(__CUDA_ARCH__) || (defined(__NVPTX__) && !defined(__CUDA__))
 #define FERRY_RPC_NVIDIA_
@@ -13,7 +21,10 @@
 #define FERRY_RPC_GPU_
 #endif
 
-#if defined(__CUDACC__) || defined(__CUDA__) || defined(__HIP__)
+#if defined(__CUDACC_RTC__)
+#define FERRY_RPC_KERNEL_LANGUAGE_
+#define FERRY_RPC_FUNCTION_ static __device__
+#elif defined(__CUDACC__) || defined(__CUDA__) || defined(__HIP__)
 #define FERRY_RPC_KERNEL_LANGUAGE_
 #define FERRY_RPC_FUNCTION_ static __attribute__((host, device, unused))
 #else
@@ -37,8 +48,8 @@ extern "C" {
 #pragma omp declare target
 #endif
 
-#if defined(FERRY_RPC_KERNEL_LANGUAGE_) && defined(__NVCC__)
-__attribute__((device)) FerryRpcClient ferry_rpc_client;
+#if defined(FERRY_RPC_KERNEL_LANGUAGE_) && (defined(__NVCC__) || defined(__CUDACC_RTC__))
+__device__ FerryRpcClient ferry_rpc_client;
 #elif defined(FERRY_RPC_KERNEL_LANGUAGE_) && defined(FERRY_RPC_GPU_)
 __attribute__((device, weak, used, visibility("protected"))) FerryRpcClient ferry_rpc_client;
 #elif defined(FERRY_RPC_GPU_)
@@ -51,14 +62,21 @@ FERRY_RPC_INLINE_ FerryRpcClient *ferry_rpc_client_(void) { return &ferry_rpc_cl
 FERRY_RPC_INLINE_ void ferry_rpc_update_(uint64_t *word, uint64_t value) { *word = value; }
 /* The host polls, and a bad address stops the kernel. */
 FERRY_RPC_INLINE_ void ferry_rpc_ring_(const FerryRpcClient *client) { (void)client; }
-FERRY_RPC_INLINE_ bool ferry_rpc_reaches_(uint64_t at, uint64_t len, bool writes) { return (void)writes, at + len > at; }
+FERRY_RPC_INLINE_ bool ferry_rpc_reaches_(uint64_t at, uint64_t len, bool writes) {
+  return (void)writes, at + len > at;
+}
 
 #endif
 #ifdef FERRY_RPC_NVIDIA_
 
+#ifdef __CUDACC_RTC__
+#define FERRY_RPC_PTX_ asm volatile
+#else
+#define FERRY_RPC_PTX_ __asm__ volatile
+#endif
 #define FERRY_RPC_READ_(instruction) \
   uint32_t value; \
-  __asm__ volatile(instruction : "=r"(value) : : "memory"); \
+  FERRY_RPC_PTX_(instruction : "=r"(value) : : "memory"); \
   return value
 
 FERRY_RPC_INLINE_ uint64_t ferry_rpc_active_lanes_(void) { FERRY_RPC_READ_("activemask.b32 %0;"); }
@@ -66,24 +84,24 @@ FERRY_RPC_INLINE_ uint32_t ferry_rpc_lane_(void) { FERRY_RPC_READ_("mov.u32 %0, 
 FERRY_RPC_INLINE_ uint32_t ferry_rpc_first_port_(void) {
   FERRY_RPC_READ_("{ .reg .u32 s, w; mov.u32 s, %%smid; mov.u32 w, %%warpid; mad.lo.u32 %0, w, 37, s; }");
 }
-FERRY_RPC_INLINE_ void ferry_rpc_stop_(void) { __asm__ volatile("trap;"); }
-FERRY_RPC_INLINE_ void ferry_rpc_pause_(void) { __asm__ volatile("nanosleep.u32 64;"); }
-FERRY_RPC_INLINE_ void ferry_rpc_fence_(void) { __asm__ volatile("fence.acq_rel.sys;" : : : "memory"); }
+FERRY_RPC_INLINE_ void ferry_rpc_stop_(void) { FERRY_RPC_PTX_("trap;"); }
+FERRY_RPC_INLINE_ void ferry_rpc_pause_(void) { FERRY_RPC_PTX_("nanosleep.u32 64;"); }
+FERRY_RPC_INLINE_ void ferry_rpc_fence_(void) { FERRY_RPC_PTX_("fence.acq_rel.sys;" : : : "memory"); }
 FERRY_RPC_INLINE_ void ferry_rpc_meet_(uint64_t mask) {
-  __asm__ volatile("bar.warp.sync %0;" : : "r"((uint32_t)mask) : "memory");
+  FERRY_RPC_PTX_("bar.warp.sync %0;" : : "r"((uint32_t)mask) : "memory");
 }
 FERRY_RPC_INLINE_ uint32_t ferry_rpc_from_leader_(uint64_t mask, uint32_t value) {
-  __asm__ volatile("{ .reg .u32 l; brev.b32 l, %1; clz.b32 l, l; shfl.sync.idx.b32 %0, %0, l, 31, %1; }"
-                   : "+r"(value) : "r"((uint32_t)mask) : "memory");
+  FERRY_RPC_PTX_("{ .reg .u32 l; brev.b32 l, %1; clz.b32 l, l; shfl.sync.idx.b32 %0, %0, l, 31, %1; }"
+                 : "+r"(value) : "r"((uint32_t)mask) : "memory");
   ferry_rpc_meet_(mask);
   return value;
 }
 FERRY_RPC_INLINE_ uint32_t ferry_rpc_load_(const uint32_t *word) { return *(const volatile uint32_t *)word; }
 FERRY_RPC_INLINE_ void ferry_rpc_store_(uint32_t *word, uint32_t value) {
-  __asm__ volatile("st.release.sys.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
+  FERRY_RPC_PTX_("st.release.sys.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
 }
 FERRY_RPC_INLINE_ bool ferry_rpc_swap_(uint32_t *word, uint32_t old, uint32_t value) {
-  __asm__ volatile("atom.acquire.gpu.cas.b32 %0, [%1], %2, %0;" : "+r"(value) : "l"(word), "r"(old) : "memory");
+  FERRY_RPC_PTX_("atom.acquire.gpu.cas.b32 %0, [%1], %2, %0;" : "+r"(value) : "l"(word), "r"(old) : "memory");
   return value == old;
 }
 
@@ -102,7 +120,9 @@ FERRY_RPC_INLINE_ bool ferry_rpc_swap_(uint32_t *word, uint32_t old, uint32_t va
 #if defined(FERRY_RPC_GPU_) && !defined(FERRY_RPC_NVIDIA_)
 
 FERRY_RPC_INLINE_ uint64_t ferry_rpc_active_lanes_(void) { return __builtin_amdgcn_read_exec(); }
-FERRY_RPC_INLINE_ uint32_t ferry_rpc_lane_(void) { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)); }
+FERRY_RPC_INLINE_ uint32_t ferry_rpc_lane_(void) {
+  return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));
+}
 FERRY_RPC_INLINE_ uint32_t ferry_rpc_first_port_(void) {
   return 37 * __builtin_amdgcn_workgroup_id_x() + __builtin_amdgcn_workitem_id_x() / 32;
 }

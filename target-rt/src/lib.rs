@@ -15,9 +15,11 @@ pub mod mailbox;
 pub mod omp;
 mod seating;
 pub mod signal;
+mod spare;
 
 pub use coprocessor::{fail, is_coprocessor, plain_main, target_main};
 pub use executor::Executor;
+pub use spare::with_spare;
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;

@@ -7,7 +7,7 @@ use libc::FILE;
 use parking_lot::RwLock;
 
 use super::format::{self, Wanted};
-use super::print::{Value, print};
+use super::print::{Sink, Value, print};
 use super::server::Server;
 use super::{Fault, LONGEST, Port, files};
 use crate::settings;
@@ -116,10 +116,8 @@ impl Exchange<'_, '_> {
         let streams = self.streams((number != WRITE_TO_STREAM).then_some(standard))?;
         let mut texts = self.port.receive_bytes()?;
         self.answer(0, |lane| {
-            let (stream, text) = (files::stream(streams[lane])?, &mut texts[lane]);
-            text.extend((number == WRITE_TO_STDOUT_NEWLINE).then_some(b'\n'));
-            // SAFETY: the stream is open.
-            Ok(unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream) } as i64)
+            texts[lane].extend((number == WRITE_TO_STDOUT_NEWLINE).then_some(b'\n'));
+            Ok(files::write(streams[lane], &texts[lane])? as i64)
         })
     }
 
@@ -279,7 +277,10 @@ impl Exchange<'_, '_> {
                     (_, word) => Value::Pointer(word),
                 });
             // SAFETY: the stream is open.
-            Ok(unsafe { print(files::stream(streams[lane])?, &formats[lane], values) }?.into())
+            Ok(unsafe {
+                print(Sink::Stream(files::stream(streams[lane])?), &formats[lane], values)
+            }?
+            .into())
         })
     }
 }

@@ -24,8 +24,7 @@ pub fn connect(
         if let Some(name) = CLIENTS.into_iter().find(|name| name.to_bytes() == symbol.name)
             && let Some(at) = module.global(name)?
         {
-            let size = image.variable_size(symbol.name).unwrap_or(0) as usize;
-            tenancies.push(connect_one(server, name, at.0, size)?);
+            tenancies.push(connect_one(server, name, at.0, symbol.size as usize)?);
         }
     }
     Ok(tenancies)

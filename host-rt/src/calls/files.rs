@@ -3,10 +3,8 @@
 use std::sync::LazyLock;
 
 use ferry_target_rt::calls::is_accessible;
+pub use ferry_target_rt::calls::print::{STDERR, STDOUT};
 use libc::FILE;
-
-pub const STDOUT: u64 = 2;
-pub const STDERR: u64 = 3;
 
 unsafe extern "C" {
     static stdin: *mut FILE;
@@ -70,4 +68,10 @@ fn is_memory_stream(word: u64) -> bool {
     // SAFETY: the range has just been found readable.
     is_accessible(word as usize, METHODS_AT + 8, false)
         && Some(unsafe { marks(word as *const u8) }) == *GENUINE
+}
+
+/// Returns how many bytes it wrote.
+pub fn write(word: u64, bytes: &[u8]) -> Result<usize, String> {
+    // SAFETY: the stream is open.
+    Ok(unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), stream(word)?) })
 }

@@ -6,13 +6,13 @@ use std::sync::OnceLock;
 use ferry_abi::transfer::Rect;
 use ferry_target_rt::calls::is_accessible;
 use parking_lot::{Mutex, RwLock};
-use range_alloc::RangeAllocator;
 
 use crate::backend::{Backend, DeviceInfo, Direction, Operation, Space, Stream, Window};
+use crate::gaps::Gaps;
 use crate::{DeviceError, settings};
 
 /// A longer buffer is worth a copy by the driver.
-const SHORT: usize = 4 << 10;
+pub const SHORT: usize = 4 << 10;
 const BOUNCE: usize = 2 << 20;
 const DEFAULT_HEAP: u64 = 256 << 20;
 /// LLVM's allocator asks for slabs of this size, and counts on their being aligned to it.
@@ -40,9 +40,11 @@ pub struct Memory {
 }
 
 /// What kernels get from `malloc`.
+#[derive(Default)]
 struct Heap {
-    free: RangeAllocator<u64>,
-    ends: BTreeMap<u64, u64>,
+    free: Gaps,
+    /// The length of each block, by address.
+    blocks: BTreeMap<u64, u64>,
 }
 
 impl Memory {
@@ -145,24 +147,25 @@ impl Memory {
             let size = settings::size("LIBOMPTARGET_HEAP_SIZE")?.unwrap_or(DEFAULT_HEAP).max(1);
             let start = self.backend.alloc(Space::Device, size as usize)?.0;
             self.add(start, size as usize, Space::Device);
-            Ok(Mutex::new(Heap {
-                free: RangeAllocator::new(start..start + size),
-                ends: BTreeMap::new(),
-            }))
+            let mut heap = Heap::default();
+            heap.free.give(start, size);
+            Ok(Mutex::new(heap))
         });
-        let Heap { free, ends } = &mut *heap.as_ref().map_err(Clone::clone)?.lock();
-        let fits = len <= free.initial_range().end - free.initial_range().start;
+        let Heap { free, blocks } = &mut *heap.as_ref().map_err(Clone::clone)?.lock();
         let align = if len >= SLAB { SLAB } else { 16 };
-        let range =
-            fits.then(|| free.allocate_range_aligned(len.max(1).next_multiple_of(16), align).ok());
-        let range = range.flatten().inspect(|range| _ = ends.insert(range.start, range.end));
-        Ok(range.map_or(0, |range| range.start))
+        let len = len.clamp(1, 1 << 62).next_multiple_of(16);
+        let Some(start) = free.take(len + align - 16) else { return Ok(0) };
+        let aligned = start.next_multiple_of(align);
+        free.give(start, aligned - start);
+        free.give(aligned + len, start + align - 16 - aligned);
+        blocks.insert(aligned, len);
+        Ok(aligned)
     }
 
     /// Tells whether `malloc` had given the address.
     pub fn free(&self, start: u64) -> bool {
         let Some(Ok(heap)) = self.heap.get() else { return false };
-        let Heap { free, ends } = &mut *heap.lock();
-        ends.remove(&start).map(|end| free.free_range(start..end)).is_some()
+        let Heap { free, blocks } = &mut *heap.lock();
+        blocks.remove(&start).map(|len| free.give(start, len)).is_some()
     }
 }

@@ -8,20 +8,16 @@ mod channel;
 mod clients;
 pub mod emissary;
 mod files;
-mod format;
 mod memory;
 mod port;
-mod print;
 mod served;
 mod server;
 
 pub use c_library::{HostFunction, allow_function};
 pub use callbacks::{Callback, register_callback};
+use ferry_target_rt::calls::{LONGEST, format, message, print};
 pub use port::{Fault, Port};
 pub(crate) use served::serve;
-
-/// The most bytes of a string, a stream, or a buffer that only its kernel can reach.
-const LONGEST: usize = 1 << 30;
 
 /// Whether an image calls the host. Its constructors wait for [`crate::backend::Module::construct`].
 pub fn has_client(image: &crate::Image) -> bool {

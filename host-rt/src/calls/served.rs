@@ -12,6 +12,7 @@ use ferry_abi::protocol::Table;
 use ferry_abi::transfer::Move;
 
 use super::clients;
+use super::memory::SHORT;
 use super::server::{Server, Tenancy};
 use crate::backend::{
     Adapter, Backend, HostFunction, Interop, Kernel, Launch, Mark, Module, Operation, Queue, Space,
@@ -55,9 +56,11 @@ impl Backend for Served {
         let server = self.0;
         server.between_kernels(|| {
             let inner = Some(server.backend.load(image, indirect)?);
-            let mut module = ServedModule { server, inner, tenancies: Vec::new() };
+            let mut module =
+                ServedModule { server, inner, tenancies: Vec::new(), globals: Vec::new() };
             module.tenancies = clients::connect(server, image, module.inner())?;
             if !module.tenancies.is_empty() {
+                module.note_large_globals(image)?;
                 attended(server, || module.construct())?;
                 server.conclude()?;
             }
@@ -126,11 +129,25 @@ struct ServedModule {
     /// `None` only while it is dropped.
     inner: Option<Box<dyn Module>>,
     tenancies: Vec<Tenancy>,
+    /// The addresses that the server knows as memory.
+    globals: Vec<u64>,
 }
 
 impl ServedModule {
     fn inner(&self) -> &dyn Module {
         self.inner.as_deref().expect("the module is loaded")
+    }
+
+    /// Lets a GPU's driver copy them, which is far quicker than the kernel.
+    fn note_large_globals(&mut self, image: &Image) -> Result<(), DeviceError> {
+        let globals = self.server.is_gpu().then(|| crate::build::globals(image));
+        for global in globals.iter().flatten().filter(|global| global.size > SHORT as u64) {
+            if let Some(DeviceAddr(start)) = self.global(&global.name)? {
+                self.server.memory.add(start, global.size as usize, Space::Device);
+                self.globals.push(start);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -150,6 +167,7 @@ impl Module for ServedModule {
 
 impl Drop for ServedModule {
     fn drop(&mut self) {
+        self.globals.iter().for_each(|start| self.server.memory.remove(*start));
         let _ = self.server.between_kernels(|| {
             let inner = self.inner.take();
             if !self.tenancies.is_empty() {
@@ -260,7 +278,7 @@ impl Stream for ServedStream {
     }
 
     fn wait(&self) -> Result<(), DeviceError> {
-        self.inner.wait()?;
+        self.inner.wait().inspect_err(|error| self.server.note(error))?;
         if self.server.has_clients() { self.server.conclude() } else { Ok(()) }
     }
 }

@@ -16,12 +16,12 @@ use ferry_abi::rpc::{
 use ferry_target_rt::calls::{Doorbell, nap, wait_until};
 use ferry_target_rt::crew;
 use ferry_target_rt::signal::Patience;
-use parking_lot::ReentrantMutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use super::channel::{Channel, Dialect};
-use super::emissary::Warp;
+use super::emissary::{self, Warp};
 use super::memory::Memory;
-use super::{Fault, Port, c_library, callbacks};
+use super::{Fault, Port, c_library, callbacks, files};
 use crate::backend::{Adapter, Backend, Space};
 use crate::{DeviceError, DeviceKind};
 
@@ -49,6 +49,8 @@ pub struct Server {
     /// How many reasons the server's own thread has to serve, and how often it has been round.
     attended: AtomicUsize,
     rounds: AtomicU64,
+    /// Held while the spool is emptied.
+    printer: Mutex<()>,
     refusals: AtomicUsize,
     is_lost: AtomicBool,
 }
@@ -109,6 +111,7 @@ impl Server {
             running: AtomicUsize::new(0),
             attended: AtomicUsize::new(0),
             rounds: AtomicU64::new(0),
+            printer: Mutex::new(()),
             refusals: AtomicUsize::new(0),
             is_lost: AtomicBool::new(false),
         }
@@ -168,9 +171,9 @@ impl Server {
     fn start(&'static self) -> Result<Started, DeviceError> {
         self.memory.prepare()?;
         let doorbell = self.backend.alloc(Space::Host, size_of::<Doorbell>())?.0 as *mut Doorbell;
-        // SAFETY: the allocation is new and never freed, and zeros are a doorbell.
+        // SAFETY: the allocation is new and never freed, and any bytes are valid in it.
         let doorbell = unsafe {
-            doorbell.write_bytes(0, 1);
+            doorbell.cast::<u8>().write_bytes(0, Doorbell::HEAD);
             &*doorbell
         };
         self.attended.store(self.is_in_process().into(), Relaxed);
@@ -203,6 +206,9 @@ impl Server {
     pub fn enter(&'static self) -> Counted {
         let _gate = self.is_gpu().then(|| self.gate.lock());
         let running = Counted::new(&self.running);
+        if !self.is_in_process() {
+            self.doorbell().spool.set_open(emissary::prints_plainly());
+        }
         if self.silent_clients.load(Relaxed) != 0 {
             self.doorbell().ring();
         }
@@ -230,7 +236,9 @@ impl Server {
             gate = Some(self.gate.lock()).filter(|_| self.is_deserted());
             gate.is_some()
         };
-        wait_until(Duration::ZERO, is_quiet, || ());
+        // A stream does not report the end of a kernel that has crashed.
+        let check = || self.memory.check_device().unwrap_or_else(|error| self.note(&error));
+        wait_until(Duration::ZERO, is_quiet, check);
         work()
     }
 
@@ -273,17 +281,16 @@ impl Server {
                 true => Some(nap(idle_since.get_or_insert_with(Instant::now).elapsed())),
                 false => (!is_stand_in).then_some(WATCH),
             };
+            self.empty_spool();
             doorbell.bell.sleep(rung, limit);
             patience = Patience::NONE;
-            if is_stand_in && let Err(error) = self.memory.check_device() {
-                self.note(&error);
-            }
         }
         IS_SERVING.set(was_serving);
     }
 
     /// Serves what an ended kernel has sent without waiting for an answer.
     pub fn drain(&self) {
+        self.empty_spool();
         self.round(true, &|| self.is_deserted());
     }
 
@@ -321,6 +328,7 @@ impl Server {
 
     fn serve_port(&self, channel: &Channel, mut port: Port<'_>, warp: &mut Warp) -> Round {
         let opcode = port.opcode();
+        self.empty_spool();
         let outcome = if warp.is_waiting() {
             warp.resume(self, &mut port)
         } else if let Some(status) = callbacks::offer(&mut port) {
@@ -343,6 +351,18 @@ impl Server {
             }
         }
         Round::Served
+    }
+
+    fn empty_spool(&self) {
+        let spool = &self.doorbell().spool;
+        if !spool.is_empty() {
+            let _alone = self.printer.lock();
+            spool.empty(|stream, text| {
+                if let Err(why) = files::write(stream, text) {
+                    self.refuse(&format!("a kernel's fprintf was refused: {why}"));
+                }
+            });
+        }
     }
 
     /// Reports at once, since the kernel may never end, and makes the launch fail.

@@ -1,4 +1,10 @@
-//! What the client in `<ferry/rpc.h>` gets from a CPU device: a way to wait, and a way to test memory.
+//! What the client in `<ferry/rpc.h>` gets from a CPU device: ways to wait, to test memory and to
+//! print. The host's server shares the decoding and the formatting.
+
+pub mod format;
+pub mod message;
+pub mod print;
+mod spool;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -6,24 +12,32 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use ferry_abi::rpc::Client;
+pub use spool::Spool;
 
 use crate::signal::{Patience, Signal};
 
+/// The most bytes of a string, a stream, or a buffer that only its kernel can reach.
+pub const LONGEST: usize = 1 << 30;
 /// Until then, the server is taken to be awake on another core.
 const SPIN: Duration = Duration::from_micros(2);
 /// Past this, a sleep and a wake-up add only a few percent.
 const AWAKE: Duration = Duration::from_micros(500);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
-/// Shared between a server and its clients. All zeros is the state at the start.
+/// Shared between a server and its clients.
 #[repr(C)]
 pub struct Doorbell {
     pub bell: Signal,
     /// The core on which the server last polled.
     pub seat: crate::mailbox::Seat,
+    _gap: [std::sync::atomic::AtomicU32; 29],
+    pub spool: Spool,
 }
 
 impl Doorbell {
+    /// What must be zero at the start.
+    pub const HEAD: usize = std::mem::offset_of!(Self, spool) + Spool::HEAD;
+
     pub extern "C" fn ring(&self) {
         self.bell.set(self.bell.get().wrapping_add(1));
     }
@@ -36,6 +50,7 @@ pub fn binding(import: &CStr) -> Option<usize> {
     match import.to_bytes() {
         b"ferry_rpc_await" => Some(await_flag as *const () as usize),
         b"ferry_rpc_ring" => Some(Doorbell::ring as *const () as usize),
+        b"ferry_rpc_print" => Some(spool::print as *const () as usize),
         b"ferry_rpc_reaches" => Some(is_accessible as *const () as usize),
         _ => None,
     }
@@ -75,7 +90,7 @@ pub fn wait_until(spin: Duration, mut done: impl FnMut() -> bool, remind: impl F
 extern "C" fn await_flag(flag: &std::sync::atomic::AtomicU32, wanted: u32, doorbell: &Doorbell) {
     let done = || flag.load(std::sync::atomic::Ordering::Acquire) == wanted;
     let is_apart = keep_apart(doorbell);
-    if is_apart && (Patience { spin: SPIN / 2, ..Patience::NONE }).poll(done) {
+    if is_apart && (Patience { spin: SPIN, ..Patience::NONE }).poll(done) {
         return;
     }
     doorbell.ring();

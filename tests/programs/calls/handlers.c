@@ -61,7 +61,7 @@ static uint64_t exchange(uint32_t opcode, uint64_t first, uint64_t last) {
   return packet.data[0];
 }
 
-static int global[LARGE / 16];
+int global[LARGE / 16];
 #pragma omp declare target(global)
 
 static int is_reversed(int *values, int count) {

@@ -15,7 +15,13 @@ enum { FTELL = 18, PRINTF = 21, PACKED_PRINTF = 24, REMOVE = 27, SYSTEM = 29, EC
 enum { FIRST = __builtin_ctzll(MASK), ROOM = 400 };
 
 #pragma omp declare target
-struct { uint32_t ports; volatile uint32_t *inbox, *outbox; uint64_t *headers; FerryPacket *packets; uint32_t locks[128]; }
+struct {
+  uint32_t ports;
+  volatile uint32_t *inbox, *outbox;
+  uint64_t *headers;
+  FerryPacket *packets;
+  uint32_t locks[128];
+}
 #ifdef LLVM_19
 client, *__llvm_libc_rpc_client = &client;
 #define LIBC 0xdead0000 /* The upper half is padding. */
@@ -24,16 +30,22 @@ __llvm_rpc_client;
 #define client __llvm_rpc_client
 #define LIBC 0x63000000
 #endif
-static FerryPacket own[LANES];
-static char bytes[LANES][ROOM];
+FerryPacket own[LANES];
+char bytes[LANES][ROOM];
 static int port = 7, has_received;
 #pragma omp end declare target
 
+/* A GPU has no C library. */
+static int equal(const char *a, const char *b, int len) {
+  while (len && a[len - 1] == b[len - 1]) len--;
+  return !len;
+}
+
 static void await(void) {
   while (client.inbox[port] != client.outbox[port]) ferry_rpc_pause_();
-  __sync_synchronize();
+  ferry_rpc_fence_();
 }
-static void flip(void) { __sync_synchronize(), client.outbox[port] ^= 1, has_received = 0; }
+static void flip(void) { ferry_rpc_fence_(), client.outbox[port] ^= 1, has_received = 0; }
 static void begin(uint32_t opcode) { await(), client.headers[2 * port] = MASK, client.headers[2 * port + 1] = opcode; }
 static void send(void) { await(), memcpy(client.packets + port * LANES, own, sizeof own), flip(); }
 static uint64_t receive(void) {
@@ -50,7 +62,7 @@ static void send_bytes(const void *data, uint64_t len) {
     send();
   }
 }
-static void send_text(const char *text) { send_bytes(text, strlen(text) + 1); }
+static void send_text(const char *text) { send_bytes(text, ferry_measure_(text, ROOM) + 1); }
 static uint64_t receive_bytes(void) {
   uint64_t len = receive();
   EACH_LANE memcpy(bytes[lane], own[lane].data + 1, 56);
@@ -102,10 +114,10 @@ static int library(const char *path, uint64_t function) {
   ON_FILE(FSEEK, files[lane], 0, SEEK_SET);
   STEP(receive() == 0);
   ON_FILE(FGETS, 200, files[lane]);
-  STEP(receive_bytes() == 101 && !memcmp(bytes[FIRST], text, 100));
+  STEP(receive_bytes() == 101 && equal(bytes[FIRST], text, 100));
   ON_FILE(READ, 300, files[lane]);
   STEP(receive_bytes() == 200 && receive() == 200);
-  EACH_LANE STEP(!memcmp(bytes[lane], text + 100, 200));
+  EACH_LANE STEP(equal(bytes[lane], text + 100, 200));
   ON_FILE(FEOF, files[lane]);
   STEP(receive());
   ON_FILE(FTELL, files[lane]);
@@ -115,7 +127,7 @@ static int library(const char *path, uint64_t function) {
   begin(LIBC + REMOVE), send_text(path);
   STEP(receive() == 0);
   begin(LIBC + ECHO), send_bytes(text, 121);
-  STEP(receive_bytes() == 121 && !memcmp(bytes[FIRST], text, 121));
+  STEP(receive_bytes() == 121 && equal(bytes[FIRST], text, 121));
 
 #ifndef LLVM_19
   /* printf("%d\n", 7), as AMD's compilers pack it. */
@@ -123,6 +135,8 @@ static int library(const char *path, uint64_t function) {
   begin(0x65000001), send_bytes(buffer, sizeof buffer);
   STEP(receive() == 2);
 #endif
+  /* The same image can have Ferry's client too. */
+  STEP(ferry_printf("") == 0);
   begin(LIBC + NOOP), send();
   return 0;
 }

@@ -1,4 +1,5 @@
 // C++ arguments, calls from constructors and destructors, and the hook that programs for AMD's runtime define.
+// @skip clang19-gfx90a: the link crashes on device constructors that call its runtime
 // @stdout made
 // @stdout 1 2 3 (nil) 4.5 text 0.25
 // @stdout 7

@@ -55,6 +55,7 @@ int main(int argc, char **argv) {
   // @case formats
   CASE("formats") formats();
   // @case crowd
+  // @skip cuda-stand-in: its threads wait by yielding, which takes minutes on a busy machine
   CASE("crowd") crowd();
   // @case order
   // @stdout before

@@ -10,7 +10,7 @@ use crate::{build, refuses, source};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for device in [Emu, Host, StandIn, Hardware] {
+    for device in [Emu, Host, StandIn, HipStandIn, Hardware] {
         trials.push(device.trial("mpi::single", None, move || ranks_agree(device, "single")));
         trials.push(device.trial("hdf5", None, move || hdf5(device)));
     }

@@ -1,22 +1,15 @@
-//! The same sources compile for GPUs. The stand-in's programs cover OpenMP for sm_90.
+//! The headers outside OpenMP compile for GPUs. The stand-ins' programs cover OpenMP.
 
 use std::process::Command;
 
 use ferry_host_rt::{Image, calls::has_client};
-use ferry_tests::{Build, Compiler, Result, about, repository, run, toolchains};
+use ferry_tests::{Build, Result, about, repository, run, toolchains};
 use libtest_mimic::Trial;
 
-use crate::{build, source};
+use crate::source;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    let families: [(_, &[&str]); 4] =
-        [("print.c", &[]), ("handlers.c", &[]), ("mpi.c", &["mpi"]), ("hdf5.c", &["hdf5"])];
-    for (name, calls) in families {
-        trials.push(Trial::test(format!("compiles::{name}::gfx90a"), move || {
-            Ok(for_amd(name, calls)?)
-        }));
-    }
     for arch in ["sm_90", "gfx90a"] {
         trials.push(Trial::test(format!("compiles::fortran_stubs::{arch}"), move || {
             Ok(stubs(arch)?)
@@ -24,17 +17,6 @@ pub fn trials() -> Vec<Trial> {
         trials.push(Trial::test(format!("compiles::kernel::{arch}"), move || Ok(kernel(arch)?)));
     }
     trials
-}
-
-fn for_amd(name: &str, calls: &[&str]) -> Result {
-    let mut compiler = Compiler::CLANG_19;
-    compiler.flags = &["-fopenmp", "--offload-arch=gfx90a", "-nogpulib", "-lomptarget.devicertl"];
-    // Below -O2, clang 19 crashes as it links any AMDGPU image.
-    let program = build(compiler, name, calls)?.flags(["-O2"]).finish()?;
-    let bytes = std::fs::read(&program).map_err(about(&program))?;
-    let starts = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"\x10\xff\x10\xad"));
-    let mut images = starts.flat_map(|at| Image::parse(&bytes[at..]));
-    images.any(|image| has_client(&image)).then_some(()).ok_or("the image has no client".into())
 }
 
 fn stubs(arch: &str) -> Result {

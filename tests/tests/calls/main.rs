@@ -7,7 +7,7 @@ mod protocol;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use ferry_tests::{Build, Compiler, Ferry, Program, Result, gpu, repository, run};
+use ferry_tests::{Build, Compiler, Ferry, Program, Result, gpu, repository, run, toolchains};
 use libtest_mimic::{Arguments, Completion, Trial};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +17,7 @@ enum Device {
     /// Copies go through queues, and no buffer is in the host's reach.
     Staged,
     StandIn,
+    HipStandIn,
     Hardware,
 }
 
@@ -30,6 +31,7 @@ impl Device {
             Host => ["host"; 2],
             Staged => ["emu-staged", "emu"],
             StandIn => ["cuda-stand-in", "cuda"],
+            HipStandIn => ["hip-stand-in", "hip"],
             Hardware => ["cuda-hardware", "cuda"],
         }
     }
@@ -37,6 +39,7 @@ impl Device {
     fn compiler(self) -> Compiler {
         match self {
             StandIn => Compiler::CLANG_19_SM90_TWIN,
+            HipStandIn => Compiler::CLANG_19_GFX90A_TWIN,
             Hardware => Compiler::CLANG_19_SM90,
             _ => Compiler::CLANG_22,
         }
@@ -44,12 +47,11 @@ impl Device {
 
     fn run(self, program: &Path) -> Result<Command> {
         let mut command = Ferry::built()?.run(self.names()[1], program);
-        command.env_remove("FERRY_CALLS_ALLOW");
+        command.env_remove("FERRY_CALLS_ALLOW").env("STAND_IN_CONCURRENT", "1");
         match self {
             Staged => command.env("FERRY_EMU_STAGED", "1"),
-            StandIn => {
-                command.env("LD_LIBRARY_PATH", gpu::stand_in()?).env("STAND_IN_CONCURRENT", "1")
-            }
+            StandIn => command.env("LD_LIBRARY_PATH", gpu::stand_in()?),
+            HipStandIn => command.env("LD_LIBRARY_PATH", gpu::hip_stand_in()?),
             _ => &mut command,
         };
         Ok(command)
@@ -63,8 +65,6 @@ impl Device {
     ) -> Trial {
         Trial::ignorable_test(format!("{name}::{}", self.names()[0]), move || {
             let absence = (self == Hardware).then(gpu::absence).flatten();
-            let absence = absence
-                .or((self == StandIn).then_some("it cannot yet run a kernel in the background"));
             match skip.as_deref().or(absence) {
                 Some(reason) => Ok(Completion::ignored_with(reason)),
                 None => Ok(test().map(|()| Completion::Completed)?),
@@ -94,8 +94,8 @@ fn build(compiler: Compiler, name: &str, calls: &[&str]) -> Result<Build> {
 
 /// The programs whose comments say what must come of them.
 fn directed() -> Result<Vec<Trial>> {
-    let everywhere =
-        [Emu, Host, Staged, StandIn, Hardware].map(|device| (device.compiler(), device));
+    let everywhere = [Emu, Host, Staged, StandIn, HipStandIn, Hardware]
+        .map(|device| (device.compiler(), device));
     let others = [(Compiler::ICX, Emu), (Compiler::ICX_INTEL, Emu)];
     let mut trials = Vec::new();
     for (compiler, device) in everywhere.into_iter().chain(others) {
@@ -118,8 +118,26 @@ fn directed() -> Result<Vec<Trial>> {
     Ok(trials)
 }
 
+fn grid(device: Device) -> Trial {
+    device.trial("grid", None, move || {
+        let program = Build::new("cc", &source("grid.c")).on_api(Ferry::built()?).finish()?;
+        let folders = [repository("include"), source("")].map(|it| format!("-I{}", it.display()));
+        let twin =
+            Build::new("cc", &source("grid_kernel.c")).flags(["-shared", "-fPIC", &folders[0]]);
+        let mut command = device.run(&program)?;
+        command.arg(format!("'{}'", folders.join("' '"))).env("STAND_IN_TWIN", twin.finish()?);
+        run(command.env("CUDA_HOME", toolchains().join("nvrtc")))?.succeeded().map(drop)
+    })
+}
+
 fn main() -> Result<ExitCode> {
-    let trials = [directed()?, protocol::trials(), families::trials(), gpu_images::trials()];
+    let trials = [
+        directed()?,
+        [Emu, Host, StandIn].map(grid).into(),
+        protocol::trials(),
+        families::trials(),
+        gpu_images::trials(),
+    ];
     Ok(libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect())
         .exit_code())
 }

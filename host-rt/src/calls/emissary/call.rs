@@ -5,9 +5,9 @@ use std::ffi::c_void;
 use ferry_abi::emissary::{ArgBuf, Continuation, MAXVARGS, READS, REFUSED, SPARSE, WRITES};
 
 use super::families::{self, Family};
-use super::message::Message;
 use super::reach::Reach;
 use crate::backend::Direction;
+use crate::calls::message::Message;
 
 #[derive(Default)]
 pub struct Call {

@@ -1,20 +1,22 @@
 //! The handler of each family, and the one family that is built in.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ferry_abi::emissary::{
     FORTRT, FPRINTF, HDF5, Handler, MPI, PRINT, PRINTF, RESERVE, SANITIZER_REPORT,
 };
 use ferry_target_rt::find_function;
-use parking_lot::{ReentrantMutex, RwLock};
+use parking_lot::ReentrantMutex;
 
-use super::message::Message;
 use crate::calls::files;
-use crate::calls::print::{self, Value};
+use crate::calls::message::Message;
+use crate::calls::print::{self, Sink, Value};
 
 const FAMILIES: usize = 64;
 
-static HANDLERS: RwLock<[Option<Handler>; FAMILIES]> = RwLock::new([None; FAMILIES]);
+/// Each is a `Handler`, or zero.
+static HANDLERS: [AtomicUsize; FAMILIES] = [const { AtomicUsize::new(0) }; FAMILIES];
 /// A family's handler runs on one thread at a time, whatever the device.
 static LOCKS: [ReentrantMutex<()>; FAMILIES] = [const { ReentrantMutex::new(()) }; FAMILIES];
 
@@ -25,19 +27,25 @@ pub enum Family {
 
 /// Has `handler` serve a family from now on, in place of any earlier one.
 pub fn register_handler(family: u32, handler: Handler) -> Result<(), String> {
-    let mut handlers = HANDLERS.write();
-    let slot = handlers.get_mut(family as usize).filter(|_| family != 0);
-    *slot.ok_or_else(|| no_such(family))? = Some(handler);
-    Ok(())
+    slot(family).map(|slot| slot.store(handler as usize, Ordering::Release))
 }
 
-fn no_such(family: u32) -> String {
-    format!("there is no family {family}; they go from 1 to {}", FAMILIES - 1)
+fn slot(family: u32) -> Result<&'static AtomicUsize, String> {
+    let slot = HANDLERS.get(family as usize).filter(|_| family != 0);
+    slot.ok_or_else(|| format!("there is no family {family}; they go from 1 to {}", FAMILIES - 1))
+}
+
+/// Whether a print comes out as it would in a process that has no handler and has set no locale.
+pub fn prints_plainly() -> bool {
+    // SAFETY: the C library's answer is a string.
+    let is = |item, plain: &CStr| unsafe { CStr::from_ptr(libc::nl_langinfo(item)) } == plain;
+    matches!(find(PRINT), Ok(Family::Print)) && is(libc::RADIXCHAR, c".") && is(libc::THOUSEP, c"")
 }
 
 pub fn find(family: u32) -> Result<Family, String> {
-    let known = HANDLERS.read().get(family as usize).copied().filter(|_| family != 0);
-    let handler = match known.ok_or_else(|| no_such(family))? {
+    let word = slot(family)?.load(Ordering::Acquire);
+    // SAFETY: only handlers are stored there.
+    let handler = match unsafe { std::mem::transmute::<usize, Option<Handler>>(word) } {
         Some(handler) => handler,
         None if family == PRINT => return Ok(Family::Print),
         None => {
@@ -79,19 +87,19 @@ pub fn name(message: &Message) -> String {
 
 pub fn print(message: &Message) -> Result<u64, String> {
     let mut values = message.values();
-    let stream = files::stream(match message.function {
+    let sink = Sink::Stream(files::stream(match message.function {
         PRINTF => files::STDOUT,
         FPRINTF => values.next().map_or(0, Value::word),
         SANITIZER_REPORT => files::STDERR,
         _ => return Err("the family has no such function".into()),
-    })?;
+    })?);
     // SAFETY: the stream is open.
     let count = unsafe {
         if message.function == SANITIZER_REPORT {
             let report = sanitizer_report(values.map(Value::word).collect())?;
-            print::print(stream, c"%s", [Value::Text(0, Some(report.as_bytes()))].into_iter())
-        } else if let Some(Value::Text(_, Some(format))) = values.next() {
-            print::print(stream, CStr::from_bytes_until_nul(format).unwrap_or_default(), values)
+            print::print(sink, c"%s", [Value::Text(0, Some(report.as_bytes()))].into_iter())
+        } else if let Some(format) = values.next().and_then(Value::c_string) {
+            print::print(sink, format, values)
         } else {
             Err("its format is not a string".into())
         }

@@ -2,7 +2,6 @@
 
 mod call;
 mod families;
-mod message;
 mod reach;
 #[cfg(test)]
 mod tests;
@@ -13,6 +12,7 @@ use std::time::Duration;
 
 use call::Call;
 pub use call::Turn;
+pub(super) use families::prints_plainly;
 pub use families::register_handler;
 use ferry_abi::emissary::Argument;
 use ferry_abi::rpc::EMISSARY_BUFFER;
@@ -78,15 +78,10 @@ pub unsafe extern "C" fn serve_directly(
     count: u32,
 ) -> u64 {
     // SAFETY: the caller's promise.
-    let (server, arguments) = unsafe {
-        (server.cast::<Server>().as_ref(), std::slice::from_raw_parts(arguments, count as usize))
-    };
+    let server = unsafe { server.cast::<Server>().as_ref() };
     with_spare(&CALL, |call| {
-        let decoded = call.message.read_arguments(id, arguments.iter().copied(), &[], |at, to| {
-            // SAFETY: the caller's promise.
-            to.copy_from_slice(unsafe { std::slice::from_raw_parts(at as *const u8, to.len()) });
-            Ok(())
-        });
+        // SAFETY: as above.
+        let decoded = unsafe { call.message.read_own(id, arguments, count) };
         call.start(decoded, Reach::in_process(server));
         if call.is_waiting() {
             let has_ended = || {

@@ -5,9 +5,9 @@ use std::cell::Cell;
 use ferry_abi::emissary::{Head, order};
 use ferry_target_rt::calls::is_accessible;
 
-use super::message::Message;
 use crate::backend::Direction;
 use crate::calls::memory::Route;
+use crate::calls::message::Message;
 use crate::calls::server::Server;
 use crate::calls::{LONGEST, Port, report};
 use crate::with_spare;

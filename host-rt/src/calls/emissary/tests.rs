@@ -6,8 +6,8 @@ use ferry_abi::emissary::{Argument, key};
 use proptest::prelude::*;
 use proptest::test_runner::Config;
 
-use super::message::Message;
-use crate::calls::print::{Value, print};
+use crate::calls::message::Message;
+use crate::calls::print::{Sink, Value, print};
 
 /// `PROPTEST_CASES` makes a longer run.
 fn config() -> Config {
@@ -59,16 +59,11 @@ fn damaged(mut bytes: Vec<u8>, changes: &[(usize, u8)], cut: usize) -> Vec<u8> {
 }
 
 fn printed<'a>(format: &str, values: impl Iterator<Item = Value<'a>>) -> Result<Vec<u8>, String> {
-    let (mut start, mut len) = (std::ptr::null_mut(), 0);
-    // SAFETY: the stream is open while it is printed to, and its buffer is freed after the copy.
-    unsafe {
-        let stream = libc::open_memstream(&mut start, &mut len);
-        let count = print(stream, &CString::new(format).unwrap(), values);
-        libc::fclose(stream);
-        let text = std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec();
-        libc::free(start.cast());
-        count.map(|_| text)
-    }
+    let mut text = vec![0; 4096];
+    // SAFETY: the sink is no stream.
+    let len = unsafe { print(Sink::Buffer(&mut text), &CString::new(format).unwrap(), values) }?;
+    text.truncate(len.max(0) as usize);
+    Ok(text)
 }
 
 proptest! {

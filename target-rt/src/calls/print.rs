@@ -8,6 +8,10 @@ use libc::FILE;
 use super::format::{self, Span, Wanted};
 use crate::with_spare;
 
+/// What stands for two of the host's streams.
+pub const STDOUT: u64 = 2;
+pub const STDERR: u64 = 3;
+
 /// An argument of a host call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -19,7 +23,12 @@ pub enum Value<'a> {
     Text(u64, Option<&'a [u8]>),
 }
 
-impl Value<'_> {
+impl<'a> Value<'a> {
+    pub fn c_string(self) -> Option<&'a CStr> {
+        let Self::Text(_, Some(bytes)) = self else { return None };
+        CStr::from_bytes_until_nul(bytes).ok()
+    }
+
     /// An integer, a double's bits, or an address on the device.
     pub fn word(self) -> u64 {
         match self {
@@ -49,6 +58,12 @@ impl Value<'_> {
     }
 }
 
+pub enum Sink<'a> {
+    Stream(*mut FILE),
+    /// As for `snprintf`.
+    Buffer(&'a mut [u8]),
+}
+
 /// The x86-64 `va_list`.
 #[repr(C)]
 struct ArgumentList {
@@ -60,10 +75,13 @@ struct ArgumentList {
 
 unsafe extern "C" {
     fn vfprintf(stream: *mut FILE, format: *const c_char, list: *mut ArgumentList) -> c_int;
+    fn vsnprintf(to: *mut u8, len: usize, format: *const c_char, list: *mut ArgumentList) -> c_int;
 }
 
 #[derive(Default)]
 struct Lists {
+    /// The latest good format, and what it takes.
+    parsed: Vec<u8>,
     wanted: Vec<Option<(Wanted, Span)>>,
     /// Pairs of words, aligned as a `long double` needs.
     stack: Vec<u128>,
@@ -74,15 +92,19 @@ thread_local!(static LISTS: Cell<Option<Box<Lists>>> = const { Cell::new(None) }
 /// Writes in one piece, and returns what `fprintf` does.
 ///
 /// # Safety
-/// `stream` is open.
+/// A stream is open.
 pub unsafe fn print<'a>(
-    stream: *mut FILE,
+    sink: Sink<'_>,
     format: &CStr,
     mut values: impl Iterator<Item = Value<'a>>,
 ) -> Result<c_int, String> {
     let text = format.to_bytes();
-    with_spare(&LISTS, |Lists { wanted, stack }| {
-        format::parse(text, wanted)?;
+    with_spare(&LISTS, |Lists { parsed, wanted, stack }| {
+        if parsed != text || text.is_empty() {
+            parsed.clear();
+            format::parse(text, wanted)?;
+            parsed.extend_from_slice(text);
+        }
         stack.resize(wanted.len(), 0);
         let (words, mut used): (&mut [u64], usize) = (bytemuck::cast_slice_mut(stack), 0);
         for (number, entry) in (1..).zip(wanted.iter()) {
@@ -112,7 +134,14 @@ pub unsafe fn print<'a>(
             registers: 0,
         };
         // SAFETY: the list holds what the format takes, and each string ends with a NUL.
-        Ok(unsafe { vfprintf(stream, format.as_ptr(), &mut list) })
+        Ok(unsafe {
+            match sink {
+                Sink::Stream(stream) => vfprintf(stream, format.as_ptr(), &mut list),
+                Sink::Buffer(to) => {
+                    vsnprintf(to.as_mut_ptr(), to.len(), format.as_ptr(), &mut list)
+                }
+            }
+        })
     })
     .map_err(|why: String| {
         format!("in the format \"{}\", {why}", format::quote(text, (0, text.len())))

@@ -2,8 +2,8 @@
 
 use ferry_abi::emissary::{ArgBuf, Argument, MAXVARGS, key};
 
-use crate::calls::LONGEST;
-use crate::calls::print::Value;
+use super::LONGEST;
+use super::print::Value;
 
 /// The lists keep this much between calls.
 const KEPT: usize = 256 << 10;
@@ -69,7 +69,27 @@ impl Message {
         self.read_arguments(id, arguments, bytes, fetch)
     }
 
-    pub fn read_arguments(
+    /// Reads the arguments of a caller in this process.
+    ///
+    /// # Safety
+    /// There are `count` of them, and their strings can be read.
+    pub unsafe fn read_own(
+        &mut self,
+        id: u64,
+        arguments: *const Argument,
+        count: u32,
+    ) -> Result<(), String> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let arguments = std::slice::from_raw_parts(arguments, count as usize);
+            self.read_arguments(id, arguments.iter().copied(), &[], |at, to| {
+                to.copy_from_slice(std::slice::from_raw_parts(at as *const u8, to.len()));
+                Ok(())
+            })
+        }
+    }
+
+    fn read_arguments(
         &mut self,
         id: u64,
         arguments: impl ExactSizeIterator<Item = Argument>,

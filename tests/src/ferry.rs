@@ -14,8 +14,7 @@ pub struct Ferry {
 }
 
 impl Ferry {
-    /// The build in the running test's own profile, brought up to date: `cargo test` alone
-    /// does not build `libferry.so`.
+    /// The release build, brought up to date: `cargo test` alone does not build `libferry.so`.
     pub fn built() -> Result<&'static Self> {
         static BUILT: OnceLock<Result<Ferry>> = OnceLock::new();
         BUILT.get_or_init(Self::build).as_ref().map_err(String::clone)
@@ -26,9 +25,8 @@ impl Ferry {
         if crate::bundle::sources().is_some() {
             return Ok(Self { folder });
         }
-        let name = folder.file_name().filter(|name| *name != "debug");
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-        cargo.args(["build", "--workspace", "--profile"]).arg(name.unwrap_or("dev".as_ref()));
+        cargo.args(["build", "--workspace", "--release"]);
         cargo.arg("--target-dir").arg(folder.join("..")).current_dir(repository("."));
         let output = cargo.output().map_err(about("cargo"))?;
         if !output.status.success() {
@@ -87,12 +85,13 @@ fn is_setting(name: &OsStr) -> bool {
     prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
-/// `target/release`, for a program in it or a test in its `deps`.
+/// `target/release`, for a program in it or a test of any profile.
 pub(crate) fn profile_folder() -> Result<PathBuf> {
     let mut folder = env::current_exe().map_err(about("this program"))?;
     folder.pop();
     if folder.ends_with("deps") {
         folder.pop();
+        folder.set_file_name("release");
     }
     Ok(folder)
 }

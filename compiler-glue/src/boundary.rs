@@ -4,7 +4,6 @@
 //! That is also the right thing, since the mapping table may be half updated.
 
 use std::fmt::Display;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferry_host_rt::output::print_line;
@@ -27,7 +26,6 @@ pub fn report_as(heading: &str, error: impl Display) {
 /// Held by the thread that is ending the process. Others usually fail for the same reason, or
 /// because of that ending, and have nothing to add.
 static ENDING: ReentrantMutex<()> = ReentrantMutex::new(());
-static LAST_TASK: OnceLock<fn()> = OnceLock::new();
 
 /// Reports an error and ends the process with status 1, leaving no coprocessor behind. If the
 /// cause is a kernel that called `exit`, it ends the process as that call would have on the host.
@@ -64,14 +62,8 @@ fn end_at_once(status: i32) -> ! {
     }
 }
 
-/// Has `task` run when the process ends, normally or by [`fatal`]. Only the first call counts.
-pub fn at_end(task: fn()) {
-    let _ = LAST_TASK.set(task);
-}
-
 extern "C" fn shut_down() {
     std::mem::forget(ENDING.lock());
-    LAST_TASK.get().inspect(|task| task());
     ferry_host_rt::shut_down();
 }
 

@@ -107,8 +107,12 @@ impl Heap {
         self.slot(address).into_iter().for_each(|slot| slot.is_blank = false);
     }
 
-    pub fn holds(&self, address: u64) -> bool {
-        (SPACED.start..PACKED.end).contains(&address.wrapping_sub(self.window.start))
+    pub fn addresses(&self) -> Range<u64> {
+        self.window.start + SPACED.start..self.window.start + PACKED.end
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        self.addresses().contains(&address)
     }
 
     pub fn has_packed(&self) -> bool {

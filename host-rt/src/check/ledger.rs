@@ -43,7 +43,8 @@ impl Ledger {
 
     /// Nothing is known of a constant, since it has no marks.
     pub fn add(&mut self, owner: Owner, is_tied: bool) -> Option<&mut Mirror> {
-        let mirror = Mirror::new(owner, self.heap.view(owner.device, owner.len)?, self.launches);
+        let view = self.heap.view(owner.device, owner.len)?;
+        let mirror = Mirror::new(owner, view, self.heap.addresses(), self.launches);
         if is_tied {
             self.ties.insert(owner.device, owner.host);
         } else {

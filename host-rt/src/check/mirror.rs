@@ -34,6 +34,8 @@ pub struct Pointer {
 pub struct Mirror {
     pub owner: Owner,
     pub view: View,
+    /// The addresses of the device's heap.
+    heap: Range<u64>,
     /// Empty until the mapping has outlived the construct that made it.
     seen: Box<[u8]>,
     /// By offset.
@@ -56,13 +58,14 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(owner: Owner, view: View, launch: u64) -> Self {
+    pub fn new(owner: Owner, view: View, heap: Range<u64>, launch: u64) -> Self {
         let (seen, pointers, pages, references, quiet, openings) = Default::default();
         let (is_fresh, was_sent, is_freed, compared, launch) =
             (false, false, false, launch, (0, None));
         Self {
             owner,
             view,
+            heap,
             seen,
             pointers,
             pages,
@@ -218,8 +221,12 @@ impl Mirror {
         }
     }
 
+    /// Whether it is in an attached pointer, or in one that the program has set on the device.
     fn is_pointer(&self, offset: usize) -> bool {
-        self.pointers.range(offset.saturating_sub(POINTER - 1)..=offset).next().is_some()
+        let start = offset.checked_sub((self.owner.host + offset) % POINTER);
+        let word = start.and_then(|start| self.view.bytes()[start..].first_chunk());
+        word.is_some_and(|word| self.heap.contains(&u64::from_le_bytes(*word)))
+            || self.pointers.range(offset.saturating_sub(POINTER - 1)..=offset).next().is_some()
     }
 
     /// Whether the device has changed a byte from this value.

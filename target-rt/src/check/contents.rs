@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
-use super::{PAGE, routines};
+use super::PAGE;
 
 /// Fortran's input and output is most of an image that prints, and uses only `memcpy` on arrays.
 const LEFT_ALONE: [&[u8]; 3] = [b"_ZN7Fortran", b"_ZNK7Fortran", b"_FortranAio"];
@@ -18,8 +18,6 @@ pub struct Contents {
     pub end: u64,
     /// In order, and apart.
     pub functions: Vec<Range<u64>>,
-    /// The image's own copying routines, each with the address of what replaces it.
-    pub routines: Vec<(u64, usize)>,
     pub catches: bool,
 }
 
@@ -47,10 +45,7 @@ impl Contents {
             let start = base.wrapping_add(symbol.st_value(LE));
             let end = start.saturating_add(symbol.st_size(LE));
             contents.catches |= name.starts_with(b"__cxa_end_catch");
-            let routine = name.strip_prefix(b"_intel_fast_").and_then(routines::named);
-            if let Some(routine) = routine.filter(|_| contents.text.contains(&start)) {
-                contents.routines.push((start, routine));
-            } else if symbol.st_type() == elf::STT_FUNC
+            if symbol.st_type() == elf::STT_FUNC
                 && contents.text.contains(&start)
                 && (start + 1..=contents.text.end).contains(&end)
                 && !LEFT_ALONE.iter().any(|prefix| name.starts_with(prefix))

@@ -143,9 +143,6 @@ impl Image {
                 jumps.push_mut(Assembler::at(start)).jump(ALWAYS, entry);
             }
         }
-        for (address, replacement) in &contents.routines {
-            rewriter.add_replacement(*address, *replacement);
-        }
         rewriter.link();
         let parts = [&rewriter.usual, &rewriter.unusual];
         if parts.iter().any(|part| part.bytes.len() as u64 > half) {

@@ -51,7 +51,6 @@ pub struct Rewriter {
     switch: u64,
     /// From the first to the last. Libraries are called through code outside that.
     functions: Range<u64>,
-    routines: Vec<u64>,
     text: Range<u64>,
     variables: Range<u64>,
     table: &'static mut [u32],
@@ -93,7 +92,6 @@ impl Rewriter {
             framed: Vec::new(),
             switch,
             functions,
-            routines: contents.routines.iter().map(|(address, _)| *address).collect(),
             text,
             variables,
             table,
@@ -143,7 +141,8 @@ impl Rewriter {
         for ((one, offsets), flags) in
             instructions.iter().zip(offsets).zip(live_flags(&instructions))
         {
-            self.note_copy(one.ip());
+            let offset = self.usual.here() - self.usual.origin;
+            self.table[(one.ip() - self.text.start) as usize] = offset as u32;
             self.sources.push((self.usual.here(), one.ip()));
             self.has_masks |= is_masked(one);
             if let Some(place) = Place::of(one).filter(|_| self.may_reach_marks(one, has_frame))
@@ -155,19 +154,6 @@ impl Rewriter {
         }
         self.add_branch(ALWAYS, address + code.len() as u64);
         Some(entry)
-    }
-
-    /// Has the copies call a function of this library in place of one of the image's.
-    pub fn add_replacement(&mut self, address: u64, replacement: usize) {
-        let cell = self.usual.here();
-        self.usual.put(&replacement.to_le_bytes());
-        self.note_copy(address);
-        self.usual.jump_through(cell);
-    }
-
-    fn note_copy(&mut self, address: u64) {
-        let offset = self.usual.here() - self.usual.origin;
-        self.table[(address - self.text.start) as usize] = offset as u32;
     }
 
     /// Aims the jumps and calls, once all functions are there.
@@ -233,7 +219,7 @@ impl Rewriter {
             self.add_branch(CALL, target);
         } else if one.is_jmp_short_or_near() {
             // A tail call of `memcpy` has no return address to tell its line.
-            if !self.functions.contains(&target) || self.routines.contains(&target) {
+            if !self.functions.contains(&target) {
                 self.usual.sign();
             }
             self.add_branch(ALWAYS, target);

@@ -11,11 +11,9 @@ use super::{HEAP, image};
 
 pub fn binding(import: &CStr) -> Option<usize> {
     HEAP.get().filter(|heap| heap.has_marks)?;
-    named(import.to_bytes())
-}
-
-pub fn named(name: &[u8]) -> Option<usize> {
-    match name {
+    // icx has routines of its own.
+    let name = import.to_bytes();
+    match name.strip_prefix(b"_intel_fast_").unwrap_or(name) {
         b"memcpy" | b"memmove" => Some(copy as *const () as usize),
         b"memset" => Some(fill as *const () as usize),
         _ => None,

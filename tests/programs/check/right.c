@@ -67,6 +67,19 @@ CASE(locals_that_share_a_place) {
   sink = large[299];
 }
 
+// @right attached_by_hand
+CASE(attached_by_hand) {
+  double *values = doubles(10);
+  struct { double *values; } holder = {values};
+#pragma omp target data map(to : holder) map(tofrom : values[0 : 10])
+  {
+#pragma omp target
+    holder.values = values, holder.values[0] = 5;
+    EXPECT(holder.values == values);
+  }
+  EXPECT(values[0] == 5);
+}
+
 // @right halves
 CASE(halves) {
   int n = 40001 * one, half = n / 2 + 3;

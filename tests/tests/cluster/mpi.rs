@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         the_solver_gives_each_of_four_ranks_a_device,
         a_bound_rank_starts_one_device_and_stays_on_its_cpus,
         the_ranks_profiles_are_kept_apart_and_summed,
+        the_ranks_findings_are_merged,
         other_launchers_count_and_the_users_choice_stands,
     ]
 }
@@ -57,6 +58,11 @@ fn the_ranks_profiles_are_kept_apart_and_summed() -> Result {
     let ranks = ["the sum of 4", "poisson_mpi.c:", "rank 0", "rank 1", "rank 2", "rank 3"];
     outcome.expect(outcome.stderr.matches("ferry profile:").count() == 1, "one report")?;
     ends_with(&outcome, 0, &ranks)
+}
+
+fn the_ranks_findings_are_merged() -> Result {
+    let outcome = run(&mut in_each_rank("none", "check", &program("stale.c")?)?)?;
+    ends_with(&outcome, 1, &["stale-on-host", "stale.c:11", "on ranks 1, 3", "in 4 processes"])
 }
 
 /// Here `ferry run` starts the launcher.

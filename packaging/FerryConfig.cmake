@@ -19,7 +19,7 @@ set_target_properties(Ferry::Ferry PROPERTIES
   INTERFACE_INCLUDE_DIRECTORIES "${Ferry_HOME}/include"
   INTERFACE_LINK_DIRECTORIES "${Ferry_HOME}/lib"
   INTERFACE_LINK_OPTIONS "LINKER:-rpath,${Ferry_HOME}/lib"
-  INTERFACE_LINK_LIBRARIES ferry-api)
+  INTERFACE_LINK_LIBRARIES "${Ferry_HOME}/include/ferry/api.ld")
 
 add_library(Ferry::OpenMP INTERFACE IMPORTED)
 set_target_properties(Ferry::OpenMP PROPERTIES

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use ferry_abi::openmp::DeviceEnvironment;
@@ -40,6 +41,8 @@ pub struct Gpu {
     pub heap_bytes: u64,
     pub clock: Clock,
     pub bounces: Bounces,
+    /// Whether an image that calls the host has been loaded.
+    has_callers: AtomicBool,
     mover: OnceLock<Mover>,
     /// Held while the mover is loaded.
     mover_was_refused: Mutex<bool>,
@@ -68,6 +71,7 @@ impl Gpu {
             heap_bytes: settings::size(HEAP_SIZE)?.unwrap_or(USUAL_HEAP.min(card.info.memory / 64)),
             clock: Clock::default(),
             bounces: Bounces::default(),
+            has_callers: false.into(),
             mover: OnceLock::new(),
             mover_was_refused: false.into(),
             lanes: Mutex::default(),
@@ -88,6 +92,11 @@ impl Gpu {
             let why = failure.text();
             DeviceError::Failed(format!("the GPU refuses {name}={bytes}: {why}; set it lower"))
         })
+    }
+
+    /// A free waits for every kernel, and can hold up the copies that a calling one waits for.
+    pub fn may_free_at_any_time(&self) -> bool {
+        !self.has_callers.load(Ordering::Relaxed)
     }
 
     /// `None` if the driver cannot compile it, as where its PTX compiler is not installed.
@@ -201,6 +210,12 @@ impl Backend for Arc<Gpu> {
         image: &Image,
         indirect: &[(u64, &CStr)],
     ) -> Result<Box<dyn Module>, DeviceError> {
+        if crate::calls::has_client(image) {
+            self.has_callers.store(true, Ordering::Relaxed);
+            // Loading it later could wait for a kernel that waits for the host.
+            self.context.enter()?;
+            self.mover();
+        }
         Ok(Box::new(GpuModule::load(self.clone(), image, indirect)?))
     }
 

@@ -153,8 +153,9 @@ impl<'a> GpuQueue<'a> {
     fn dyn_ptr(&mut self, kernel: &GpuKernel) -> Result<u64, Failure> {
         let Some(len) = kernel.reduction_bytes() else { return Ok(u64::MAX) };
         let pinned = (self.lane.staging() + ENVIRONMENT_AT as u64) as *mut _;
+        let may_free = self.gpu.may_free_at_any_time();
         // SAFETY: that part of the lane's pinned memory has no other use.
-        unsafe { self.lane.scratch.environment(len, &self.lane.stream, pinned) }
+        unsafe { self.lane.scratch.environment(len, &self.lane.stream, pinned, may_free) }
     }
 }
 
@@ -254,6 +255,8 @@ impl Drop for GpuQueue<'_> {
         if self.tail != Tail::Nothing {
             let _ = self.lane.stream.synchronize();
         }
-        self.lane.scratch.trim();
+        if self.gpu.may_free_at_any_time() {
+            self.lane.scratch.trim();
+        }
     }
 }

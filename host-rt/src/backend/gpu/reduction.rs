@@ -15,7 +15,11 @@ const LARGEST_KEPT: usize = 32 << 20;
 /// One queue's. It is filled once: LLVM's device runtime ends each reduction by zeroing the
 /// counters, and writes a slot of the buffer before it reads it.
 #[derive(Default)]
-pub struct Scratch(Option<Buffer>);
+pub struct Scratch {
+    current: Option<Buffer>,
+    /// Smaller ones that could not be freed. Each is at most half of the next.
+    outgrown: Vec<Buffer>,
+}
 
 impl Scratch {
     /// The device address of an environment whose buffer has at least `len` bytes.
@@ -27,13 +31,15 @@ impl Scratch {
         len: usize,
         stream: &RawStream,
         pinned: *mut LaunchEnvironment,
+        may_free: bool,
     ) -> Result<u64, Failure> {
-        match &self.0 {
+        match &self.current {
             Some(buffer) if buffer.len >= HEADER + len => return Ok(buffer.addr),
             Some(_) => stream.synchronize()?,
             None => {}
         }
-        self.0 = None;
+        self.outgrown.extend(self.current.take().filter(|_| !may_free));
+        let len = if may_free { len } else { len.next_power_of_two() };
         let buffer = Buffer::new(stream.context, Space::Device, HEADER + len.max(SMALLEST))?;
         let reduction_buffer = buffer.addr + HEADER as u64;
         // SAFETY: no earlier copy still reads `pinned`, and the buffer has room for it.
@@ -41,11 +47,11 @@ impl Scratch {
             pinned.write(LaunchEnvironment { counters: [0; 2], reduction_buffer });
             stream.copy(buffer.addr, pinned as u64, size_of::<LaunchEnvironment>() as u64)?;
         }
-        Ok(self.0.insert(buffer).addr)
+        Ok(self.current.insert(buffer).addr)
     }
 
     /// Called when the stream's kernels have finished.
     pub fn trim(&mut self) {
-        self.0.take_if(|buffer| buffer.len > LARGEST_KEPT);
+        self.current.take_if(|buffer| buffer.len > LARGEST_KEPT);
     }
 }

@@ -45,8 +45,18 @@ const DEVICES: &[Device] = &[
     },
 ];
 
-/// Images for the HIP stand-in are slow to build, so its other programs need `--include-ignored`.
-const USUAL_ON_HIP: &[&str] = &["classes", "globals", "halo_updates", "launch_rules"];
+/// Images for the HIP stand-in are slow to build. `icx -fopenmp`, and clang 19 on `host`, add
+/// little to clang 22. Their other programs need `--include-ignored`.
+const USUAL: &[&str] = &["classes", "globals", "halo_updates", "launch_rules"];
+const USUAL_FOR_ICX: &[&str] = &["constructs", "lifecycle", "map_types", "mappers", "poisson"];
+
+fn is_left_out(stem: &str, compiler: Compiler, device: &Device) -> bool {
+    match compiler {
+        Compiler::ICX => !USUAL.contains(&stem) && !USUAL_FOR_ICX.contains(&stem),
+        Compiler::CLANG_19 => device.kind == "host" && !USUAL.contains(&stem),
+        _ => device.kind == "hip" && !USUAL.contains(&stem),
+    }
+}
 
 fn hardware() -> Result<Availability> {
     Ok(gpu::absence().map_or(Ok(Vec::new()), |reason| Err(reason.into())))
@@ -95,7 +105,7 @@ fn trial(program: Arc<Program>, case: Case, compiler: Compiler, device: &'static
     let stem = program.source.file_stem().unwrap_or_default().to_string_lossy();
     let parts = [Some(&*stem), case.name.as_deref(), Some(compiler.name), Some(device.name)];
     let name = parts.into_iter().flatten().collect::<Vec<_>>().join("::");
-    let is_left_out = device.kind == "hip" && !USUAL_ON_HIP.contains(&&*stem);
+    let is_left_out = is_left_out(&stem, compiler, device);
     let trial = Trial::ignorable_test(name, move || {
         let mut names = [device.kind, device.name].into_iter().chain(gpu::memory_kind(device.name));
         let skip = names.find_map(|d| case.skip_reason(compiler, d));

@@ -32,7 +32,9 @@ pub fn trials() -> Vec<Trial> {
 /// Seconds and KiB.
 fn measure(name: &str, device: &str, size: u64) -> Result<[f64; 2]> {
     let mut command = case("load.c", name, device)?;
-    command.arg(size.to_string()).env("FERRY_EMU_MEMORY", "32g");
+    // Both sizes must fit the pool, since a block past its limit costs more.
+    let memory = if name == "large_blocks" { "256g" } else { "32g" };
+    command.arg(size.to_string()).env("FERRY_EMU_MEMORY", memory);
     command.env("FERRY_EMU_DEVICES", if name == "threads" { "4" } else { "1" });
     let outcome = run_within(&mut command, std::time::Duration::from_secs(600))?.succeeded()?;
     let numbers: Vec<f64> = outcome.stdout.split(' ').flat_map(str::parse).collect();

@@ -22,6 +22,8 @@ const DEVICES: [(&str, &str); 5] = [
 ];
 
 fn main() -> Result<ExitCode> {
+    // Cargo would build everything again with another `CUDA_HOME`.
+    Ferry::built()?;
     // SAFETY: there is no other thread yet.
     unsafe { env::set_var("CUDA_HOME", toolchains().join("nvrtc")) };
     let mut trials = vec![

@@ -126,6 +126,7 @@ static void events_order_queues(void) {
   CHECK(*value == 1);
   OK(synchronize, 0, first);
   OK(destroy_event, 0, event);
+  free(first), free(second);
 }
 
 // Where copies are gathered, they must still act in the order given.

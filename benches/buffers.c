@@ -50,7 +50,7 @@ static void open_ferry(const char *name) {
 
 static void open_pocl(const char *name) {
   cl_platform_id platform;
-  cl_device_id device;
+  cl_device_id device = NULL;
   must(clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_CPU, 1, &device, NULL));
   cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
   cl_queue = clCreateCommandQueueWithProperties(context, device, NULL, NULL);

@@ -17,8 +17,8 @@ enum {
 /* The host answers with the result, or first has one lane copy between its tray and its memory. */
 enum { FERRY_RETURN_, FERRY_WAIT_, FERRY_LOAD_TRAY_, FERRY_STORE_TRAY_ };
 
-#ifdef _OPENMP
-#pragma omp declare target
+#if defined(_OPENMP) && defined(__clang__)
+#pragma omp begin declare target
 #endif
 
 FERRY_RPC_INLINE_ FerryArgument ferry_keyed_(uint32_t key, uint64_t len, uint64_t value) {
@@ -246,7 +246,7 @@ FERRY_RPC_INLINE_ emis_return_t _emissary_exec(unsigned long long id, Types... v
 
 #endif
 
-#ifdef _OPENMP
+#if defined(_OPENMP) && defined(__clang__)
 #pragma omp end declare target
 #endif
 

@@ -49,8 +49,8 @@ unsigned ferry_port_send_bytes(void *port, const void *const *data, const uint64
 
 /* The device's side. */
 
-#ifdef _OPENMP
-#pragma omp declare target
+#if defined(_OPENMP) && defined(__clang__)
+#pragma omp begin declare target
 #endif
 
 typedef struct {
@@ -140,7 +140,7 @@ FERRY_RPC_INLINE_ void ferry_rpc_close(FerryRpcPort *port) {
   if (!port->owns) ferry_rpc_ring_(port->client);
 }
 
-#ifdef _OPENMP
+#if defined(_OPENMP) && defined(__clang__)
 #pragma omp end declare target
 #endif
 

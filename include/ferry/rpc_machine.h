@@ -44,8 +44,8 @@ typedef struct {
 #ifdef __cplusplus
 extern "C" {
 #endif
-#ifdef _OPENMP
-#pragma omp declare target
+#if defined(_OPENMP) && defined(__clang__)
+#pragma omp begin declare target
 #endif
 
 #if defined(FERRY_RPC_KERNEL_LANGUAGE_) && (defined(__NVCC__) || defined(__CUDACC_RTC__))
@@ -189,7 +189,7 @@ FERRY_RPC_INLINE_ void ferry_rpc_await_(const FerryRpcClient *client, const uint
 
 #endif
 
-#ifdef _OPENMP
+#if defined(_OPENMP) && defined(__clang__)
 #pragma omp end declare target
 #endif
 #ifdef __cplusplus

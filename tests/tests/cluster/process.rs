@@ -82,7 +82,10 @@ fn hostile_temporary_folders(device: &str) -> Result<Completion> {
 fn a_host_that_is_killed_leaves_nothing() -> Result {
     for (name, signal) in [("host_is_killed", libc::SIGKILL), ("ctrl_c", libc::SIGINT)] {
         let folder = tempfile::tempdir().map_err(about("a temporary folder"))?;
-        let outcome = run(case("process.c", name, "emu")?.env("TMPDIR", folder.path()))?;
+        let mut command = case("process.c", name, "emu")?;
+        // Process numbers are reused, so an old file can bear one of theirs.
+        let older = names_in("/dev/shm".as_ref());
+        let outcome = run(command.env("TMPDIR", folder.path()))?;
         outcome.expect(outcome.status.signal() == Some(signal), format!("signal {signal}"))?;
         outcome.expect(outcome.stderr.is_empty(), "no message")?;
         let processes: Vec<&str> = outcome.stdout.split_whitespace().collect();
@@ -95,7 +98,8 @@ fn a_host_that_is_killed_leaves_nothing() -> Result {
         }
         outcome.expect(processes.len() == 3 && !processes.iter().any(is_running), "no process")?;
         let is_theirs = |name: &String| {
-            name.contains("ferry") || name.split('_').any(|part| processes.contains(&part))
+            let has_their_number = name.split('_').any(|part| processes.contains(&part));
+            !older.contains(name) && (name.contains("ferry") || has_their_number)
         };
         let left = [
             names_in(folder.path()),

@@ -23,8 +23,9 @@ pub fn is_true(desk: &Desk) -> Result {
         let outcome =
             run(shell.env("PATH", &path).env("FERRY_CC", toolchains().join("bin/clang-22")))?;
         outcome.expect(outcome.status.success() != session.contains("error:"), "another status")?;
-        // An estimate depends on which copies were compared.
-        for line in lines.filter_map(|line| line.split("(about ").next()) {
+        // An estimate depends on which copies were compared, and the byte on which thread is first.
+        let certain = lines.filter_map(|line| line.split("(about ").next());
+        for line in certain.flat_map(|line| line.split(" byte 0 ")) {
             outcome.expect(outcome.stdout.contains(line) || outcome.stderr.contains(line), line)?;
         }
     }

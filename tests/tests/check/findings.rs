@@ -23,8 +23,17 @@ const GIVEN: [(&str, &str, &str, u64, u64); 7] = [
 ];
 
 /// Programs of the OpenMP suite that read an old or unsent copy to show that nothing was copied.
-const DELIBERATE: [&str; 7] =
-    ["classes", "globals", "map_types", "mappers", "random_sequences", "strided_update", "structs"];
+const DELIBERATE: [&str; 9] = [
+    "classes",
+    "fortran_data",
+    "globals",
+    "map_types",
+    "mappers",
+    "random_sequences",
+    "settings",
+    "strided_update",
+    "structs",
+];
 
 #[derive(Clone, Default)]
 struct Case {

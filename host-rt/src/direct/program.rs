@@ -87,16 +87,12 @@ impl Program {
     pub fn kernel(&self, name: impl AsRef<[u8]>) -> Result<Kernel> {
         let Loaded { device, kernels, entries, module, .. } = self.0.get();
         let index = find("kernel", kernels, |kernel| &kernel.name, name.as_ref())?;
-        let KernelInfo { name, parameters, .. } = &kernels[index];
+        let (info, name) = (&kernels[index], &kernels[index].name);
         if entries[index].get().is_none() {
             let kernel = explain(device, module.kernel(name))?.ok_or_else(|| hidden(name))?;
             let limits = explain(device, kernel.limits(0))?;
-            let ends = parameters.iter().map(|parameter| parameter.offset + parameter.size);
-            let _ = entries[index].set(Entry {
-                kernel,
-                limits,
-                arguments_len: ends.max().unwrap_or(0),
-            });
+            let _ =
+                entries[index].set(Entry { kernel, limits, arguments_len: info.parameter_bytes() });
         }
         Ok(Kernel { program: self.clone(), index })
     }

@@ -10,6 +10,9 @@ pub const MAX_SHARED_BYTES: u32 = 48 << 10;
 
 pub type Entry = unsafe extern "C" fn(arguments: *const c_void, span: *const Span);
 
+/// What an item trades in to let the others run.
+pub type Turn = *mut c_void;
+
 /// What one call of a kernel runs: these items of a row of groups.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -21,13 +24,16 @@ pub struct Span {
     pub first_item: [u32; 3],
     pub end_item: [u32; 3],
     pub dynamic_shared: *mut c_void,
-    /// Called at a barrier, with the group's number in the row and the item's place in the group.
-    pub meet: unsafe extern "C" fn(&Span, group: u32, x: u32, y: u32, z: u32),
-    /// Called when an item that has met a barrier ends. The kernel goes on with the next group.
-    pub part: unsafe extern "C" fn(&Span),
+    /// Called before an item's first barrier, with the group's number in the row and the item's
+    /// place in the group. From then on, the call runs that place alone.
+    pub join: unsafe extern "C" fn(&Span, group: u32, x: u32, y: u32, z: u32) -> Turn,
+    /// Called at each barrier.
+    pub meet: unsafe extern "C" fn(Turn) -> Turn,
+    /// Called at each end of an item that has joined. Null means that the row has no more groups.
+    pub part: unsafe extern "C" fn(Turn) -> Turn,
     pub runtime: *mut c_void,
 }
 
 layouts! {
-    Span = 96 { first_group: 24, end_group: 36, first_item: 40, dynamic_shared: 64, runtime: 88 }
+    Span = 104 { first_group: 24, end_group: 36, first_item: 40, dynamic_shared: 64, runtime: 96 }
 }

@@ -85,10 +85,12 @@ struct ferry_span {
   uint32_t first_group[3], end_group;
   uint32_t first_item[3], end_item[3];
   void *dynamic_shared;
-  /* Returns when the group's later items have reached the barrier too. */
-  void (*meet)(const struct ferry_span *, uint32_t group, uint32_t x, uint32_t y, uint32_t z);
-  /* Runs those items to their ends. */
-  void (*part)(const struct ferry_span *);
+  /* An item's first barrier gives it a turn, which it trades in each time that it lets the others run. */
+  void *(*join)(const struct ferry_span *, uint32_t group, uint32_t x, uint32_t y, uint32_t z);
+  /* Returns when the group's other items have reached the barrier too. */
+  void *(*meet)(void *turn);
+  /* Returns when they have ended: null, or a turn for the same place in the next group. */
+  void *(*part)(void *turn);
   void *runtime;
 };
 
@@ -97,16 +99,22 @@ struct ferry_item_ {
   const struct ferry_span *span;
   size_t count[3], size[3], group[3], local[3];
   int has_met;
+  void *turn;
 };
+
+static inline __attribute__((always_inline, unused)) void ferry_meet_(struct ferry_item_ *item) {
+  if (!item->has_met)
+    item->turn = item->span->join(item->span, (uint32_t)item->group[0], (uint32_t)item->local[0],
+                                  (uint32_t)item->local[1], (uint32_t)item->local[2]);
+  item->has_met = 1;
+  item->turn = item->span->meet(item->turn);
+}
 
 #define ferry_local_id(d) (ferry_item_->local[d] + 0)
 #define ferry_group_id(d) (ferry_item_->group[d] + 0)
 #define ferry_group_size(d) (ferry_item_->size[d] + 0)
 #define ferry_group_count(d) (ferry_item_->count[d] + 0)
-#define ferry_barrier()                                                                            \
-  (ferry_item_->has_met = 1,                                                                       \
-   ferry_item_->span->meet(ferry_item_->span, (uint32_t)ferry_group_id(0), (uint32_t)ferry_local_id(0), \
-                           (uint32_t)ferry_local_id(1), (uint32_t)ferry_local_id(2)))
+#define ferry_barrier() ferry_meet_(ferry_item_)
 #define ferry_atomic_add(p, value)                                                                 \
   __extension__({                                                                                  \
     __typeof__(&*(p)) ferry_at_ = (p);                                                             \
@@ -147,21 +155,22 @@ struct ferry_item_ {
   static inline __attribute__((always_inline)) void ferry_body_##kernel(                           \
       struct ferry_item_ *ferry_item_ FERRY_EACH_(FERRY_PARAMETER_, __VA_ARGS__));                 \
   FERRY_EXPORT_ void kernel(const void *ferry_bytes_, const struct ferry_span *ferry_span_) {      \
-    typedef struct ferry_arguments_##kernel __attribute__((aligned(1))) ferry_blob_;    \
+    typedef struct ferry_arguments_##kernel __attribute__((aligned(1))) ferry_blob_;               \
     const ferry_blob_ *ferry_arguments_ __attribute__((unused)) = (const ferry_blob_ *)ferry_bytes_; \
     FERRY_EACH_(FERRY_LOAD_, __VA_ARGS__)                                                          \
     const struct ferry_span ferry_own_ = *ferry_span_;                                             \
     struct ferry_item_ ferry_item_ = {                                                             \
-        ferry_span_, FERRY_THREE_(group_count), FERRY_THREE_(group_size), FERRY_THREE_(first_group), {0, 0, 0}, 0}; \
-    for (; ferry_item_.group[0] < ferry_own_.end_group; ferry_item_.group[0]++) {                  \
+        ferry_span_, FERRY_THREE_(group_count), FERRY_THREE_(group_size), FERRY_THREE_(first_group), {0, 0, 0}, 0, 0}; \
+    for (; ferry_item_.group[0] < ferry_own_.end_group; ferry_item_.group[0]++)                    \
       FERRY_ITEMS_(2) FERRY_ITEMS_(1) FERRY_ITEMS_(0) {                                            \
         ferry_body_##kernel(&ferry_item_ FERRY_EACH_(FERRY_ARGUMENT_, __VA_ARGS__));               \
-        if (ferry_item_.has_met) goto ferry_parting_;                                              \
+        if (ferry_item_.has_met) goto ferry_taking_turns_;                                         \
       }                                                                                            \
-      continue;                                                                                    \
-    ferry_parting_:                                                                                \
-      ferry_item_.has_met = 0;                                                                     \
-      ferry_own_.part(ferry_span_);                                                                \
+    return;                                                                                        \
+  ferry_taking_turns_:                                                                             \
+    while ((ferry_item_.turn = ferry_span_->part(ferry_item_.turn))) {                             \
+      ferry_item_.group[0]++;                                                                      \
+      ferry_body_##kernel(&ferry_item_ FERRY_EACH_(FERRY_ARGUMENT_, __VA_ARGS__));                 \
     }                                                                                              \
   }                                                                                                \
   static inline void ferry_body_##kernel(                                                          \

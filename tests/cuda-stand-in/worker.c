@@ -54,12 +54,12 @@ static void *open_twin(const void *bytes, u64 len) {
 typedef struct { u64 words[MAX_WORDS - 6]; } Stacked;
 typedef void Kernel(u64, u64, u64, u64, u64, u64, Stacked);
 
-static void no_barriers(const struct ferry_span *, u32, u32, u32, u32) { require(0, "barriers are not modelled"); }
+static void *no_barriers(const struct ferry_span *, u32, u32, u32, u32) { return require(0, "barriers are not modelled"), NULL; }
 
 /* The twin of a FERRY_KERNEL runs a row of groups at a time. */
 static void call_grid_kernel(const Request *r) {
   static __thread char shared[256 << 10] __attribute__((aligned(16)));
-  struct ferry_span span = {.end_group = r->grid[0], .dynamic_shared = shared, .meet = no_barriers};
+  struct ferry_span span = {.end_group = r->grid[0], .dynamic_shared = shared, .join = no_barriers};
   for (int d = 0; d < 3; d++) span.group_count[d] = r->grid[d], span.group_size[d] = span.end_item[d] = r->block[d];
   for (span.first_group[2] = 0; span.first_group[2] < r->grid[2]; span.first_group[2]++)
     for (span.first_group[1] = 0; span.first_group[1] < r->grid[1]; span.first_group[1]++)

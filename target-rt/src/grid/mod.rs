@@ -54,7 +54,7 @@ unsafe fn run_groups(call: &GridCall<'_>, mut groups: Range<u64>, shared: *mut S
     // SAFETY: the caller's promise.
     let entry = unsafe { std::mem::transmute::<u64, Entry>(call.entry) };
     let arguments = call.args.as_ptr().cast();
-    let mut followers = barrier::Followers::new(entry, arguments);
+    let mut turns = barrier::Row::new(entry, arguments);
     let [width, height, _] = call.groups.map(u64::from);
     while !groups.is_empty() {
         let (row, x) = (groups.start / width, groups.start % width);
@@ -67,9 +67,10 @@ unsafe fn run_groups(call: &GridCall<'_>, mut groups: Range<u64>, shared: *mut S
             first_item: [0; 3],
             end_item: call.size,
             dynamic_shared: shared.cast(),
-            meet: barrier::lead,
-            part: barrier::finish,
-            runtime: (&raw mut followers).cast(),
+            join: barrier::lead,
+            meet: barrier::meet,
+            part: barrier::part,
+            runtime: (&raw mut turns).cast(),
         };
         // SAFETY: the caller's promise, and the span's functions get the state that they expect.
         unsafe { entry(arguments, &span) };

@@ -3,7 +3,6 @@
 
 use std::cell::Cell;
 
-use corosensei::stack::{Stack, StackPointer};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 /// More than the 512 KiB that a GPU allows an item. Its odd counts of pages and of lines spread the
@@ -26,9 +25,10 @@ impl Stacks {
         Self(spare.filter(|spare| spare.count >= count).or_else(|| Some(Mapping::new(count))))
     }
 
-    pub fn get(&self, index: usize) -> ItemStack {
+    /// The end of a stack, which is aligned for calls.
+    pub fn top(&self, index: usize) -> *mut usize {
         let mapping = self.0.as_ref().filter(|mapping| index < mapping.count);
-        ItemStack(mapping.expect("each item has a stack").start + index * STACK)
+        (mapping.expect("each item has a stack").start + (index + 1) * STACK) as *mut usize
     }
 }
 
@@ -59,22 +59,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: every item that ran on it has ended.
+        // SAFETY: no item runs on it any more.
         let _ = unsafe { mm::munmap(self.start as _, self.count * STACK) };
-    }
-}
-
-/// Holds its lowest address.
-pub struct ItemStack(usize);
-
-// SAFETY: the range is aligned and this item's alone. It has no guard page: the manual states its
-// size as a limit of the kernel, which is trusted code.
-unsafe impl Stack for ItemStack {
-    fn base(&self) -> StackPointer {
-        self.limit().saturating_add(STACK)
-    }
-
-    fn limit(&self) -> StackPointer {
-        StackPointer::new(self.0).expect("a mapping is not at zero")
     }
 }

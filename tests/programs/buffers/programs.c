@@ -2,6 +2,7 @@
 // @skip cuda-stand-in: it runs only kernels that have an x86-64 twin
 // @case launch
 // @case groups
+// @case items_that_end_early
 // @case globals
 // @case link_and_export
 // @case builtins
@@ -98,6 +99,39 @@ static void groups(void) {
   }
 }
 
+/* In each group a different set of items returns before the first barrier, or between the two. */
+static void items_that_end_early(void) {
+  ferry_program program = built(SOURCE(
+      FERRY_KERNEL(census, (int *, counts)) {
+        FERRY_SHARED int present[24];
+        int own = (ferry_local_id(2) * 3 + ferry_local_id(1)) * 4 + ferry_local_id(0), sum = 0;
+        int group = ferry_group_id(1) * ferry_group_count(0) + ferry_group_id(0);
+        int barriers = group % 5 == 4 ? 0 : (own + group) % (group % 7 + 2) % 3;
+        present[own] = barriers;
+        if (barriers == 0) return;
+        ferry_barrier();
+        for (int i = 0; i < 24; i++) sum += present[i];
+        counts[group * 24 + own] = sum;
+        if (barriers == 1) return;
+        ferry_barrier();
+        for (int i = 0; i < 24; i++) sum += present[i] == 1 ? counts[group * 24 + i] : 0;
+        counts[group * 24 + own] = sum;
+      }));
+  enum { GROUPS = 37 * 3 };
+  static int expected[GROUPS][24];
+  ferry_buffer counts = buffer_of(sizeof expected, expected);
+  OK(ferry_launch(queue, kernel_of(program, "census"), &(ferry_grid){{37, 3, 1}, {4, 3, 2}, 0}, ARGUMENTS(FERRY_BUFFER(counts))));
+  for (int group = 0; group < GROUPS; group++) {
+    int *barriers = expected[group], sum = 0, ones = 0;
+    for (int own = 0; own < 24; own++) {
+      barriers[own] = group % 5 == 4 ? 0 : (own + group) % (group % 7 + 2) % 3;
+      sum += barriers[own], ones += barriers[own] == 1;
+    }
+    for (int own = 0; own < 24; own++) barriers[own] = barriers[own] == 2 ? sum * (1 + ones) : sum * barriers[own];
+  }
+  CHECK(holds(counts, expected, sizeof expected));
+}
+
 static void globals(void) {
   ferry_program program = built(SOURCE(
       FERRY_GLOBAL int table[3] = {1, 2, 3};
@@ -186,6 +220,7 @@ static void bad_launches(void) {
 int main(int argc, char **argv) {
   CASE(launch);
   CASE(groups);
+  CASE(items_that_end_early);
   CASE(globals);
   CASE(link_and_export);
   CASE(builtins);

@@ -143,12 +143,8 @@ impl Image {
         })
     }
 
-    /// The size of a variable that it defines.
-    pub fn variable_size(&self, name: &[u8]) -> Option<u64> {
-        let (_, table) = self.tables();
-        let mut defined = table.iter().filter(|symbol| !symbol.is_undefined(Le));
-        let symbol = defined.find(|symbol| table.symbol_name(Le, symbol) == Ok(name))?;
-        (![elf::STT_FUNC, elf::STT_TLS].contains(&symbol.st_type())).then(|| symbol.st_size(Le))
+    pub fn variable(&self, name: &[u8]) -> Option<Symbol<'_>> {
+        self.symbols().find(|symbol| symbol.role == Role::Variable && symbol.name == name)
     }
 
     /// The symbols that a loader sees: the dynamic ones, or all in a cubin, which has none.

@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::{Cursor, Write};
+use std::ops::ControlFlow;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 
 use crate::mailbox::BACKTRACE_BYTES;
+use crate::unwind::{self, File};
 
 const MOST_FRAMES: usize = 24;
 /// After this much work on the debug information, bare addresses are better than more waiting.
@@ -91,68 +93,19 @@ impl Stack {
 
     /// In a signal handler, it starts at the instruction that was interrupted.
     pub fn of_caller() -> Self {
-        type Visit = extern "C" fn(*mut c_void, &mut Stack) -> c_int;
-        unsafe extern "C" {
-            fn _Unwind_Backtrace(visit: Visit, stack: *mut c_void) -> c_int;
-            fn _Unwind_GetIPInfo(context: *mut c_void, is_interrupted: &mut c_int) -> usize;
-        }
-        extern "C" fn visit(context: *mut c_void, stack: &mut Stack) -> c_int {
-            let mut is_interrupted = 0;
-            // SAFETY: the context is the unwinder's.
-            let address = unsafe { _Unwind_GetIPInfo(context, &mut is_interrupted) };
-            // What came before a signal's frame is its handler. Other frames hold return addresses.
-            let (index, back) = if is_interrupted != 0 { (0, 0) } else { (stack.len, 1) };
-            stack.frames[index] = address.saturating_sub(back);
-            stack.len = index + 1;
-            c_int::from(stack.len == MOST_FRAMES)
-        }
         let mut stack = Self::default();
-        // SAFETY: the callback gets the stack that it expects.
-        unsafe { _Unwind_Backtrace(visit, (&raw mut stack).cast()) };
-        stack
-    }
-}
-
-/// A loaded file. The executable has no path.
-pub struct File {
-    pub base: usize,
-    pub path: &'static [u8],
-}
-
-impl File {
-    /// The one that holds Ferry's own code.
-    pub fn own() -> Option<Self> {
-        Self::holding(Self::own as *const () as usize)
-    }
-
-    pub fn holding(address: usize) -> Option<Self> {
-        type Search = (usize, Option<File>);
-        unsafe extern "C" fn test(
-            file: *mut libc::dl_phdr_info,
-            _: usize,
-            at: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader describes one file, which stays while its code is on the stack.
-            unsafe {
-                let (file, (address, found)) = (&*file, &mut *at.cast::<Search>());
-                let offset = (*address as u64).wrapping_sub(file.dlpi_addr);
-                let holds = |part: &libc::Elf64_Phdr| {
-                    part.p_type == libc::PT_LOAD && offset.wrapping_sub(part.p_vaddr) < part.p_memsz
-                };
-                if std::slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into())
-                    .iter()
-                    .any(holds)
-                {
-                    let path = CStr::from_ptr(file.dlpi_name).to_bytes();
-                    *found = Some(File { base: file.dlpi_addr as usize, path });
-                }
-                found.is_some().into()
+        unwind::walk(|frame| {
+            // What came before a signal's frame is its handler. Other frames hold return addresses.
+            let (index, back) = if frame.is_interrupted { (0, 0) } else { (stack.len, 1) };
+            stack.frames[index] = frame.code.saturating_sub(back);
+            stack.len = index + 1;
+            if stack.len == MOST_FRAMES {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
-        }
-        let mut search: Search = (address, None);
-        // SAFETY: the callback gets the search that it expects.
-        unsafe { libc::dl_iterate_phdr(Some(test), (&raw mut search).cast()) };
-        search.1
+        });
+        stack
     }
 }
 

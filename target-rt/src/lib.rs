@@ -16,6 +16,7 @@ pub mod omp;
 mod seating;
 pub mod signal;
 mod spare;
+pub mod unwind;
 
 pub use coprocessor::{fail, is_coprocessor, plain_main, target_main};
 pub use executor::Executor;

@@ -5,6 +5,7 @@
 mod allocator;
 mod io;
 mod signals;
+mod start;
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;

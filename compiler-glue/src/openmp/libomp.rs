@@ -2,11 +2,12 @@
 //!
 //! They are looked up, not linked: an icx program brings its own runtime and aborts on a second.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
 use ferry_target_rt::find_function as find;
+use ferry_target_rt::unwind::File;
 
 /// libomp's `kmp_depend_info`.
 #[repr(C)]
@@ -67,12 +68,7 @@ pub fn enable_helper_threads() {
 }
 
 fn is_in_intel_runtime(function: *const c_void) -> bool {
-    // SAFETY: zeros are a valid `Dl_info`, and on success its file name is a C string.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(function, &mut info) != 0
-            && CStr::from_ptr(info.dli_fname).to_bytes().ends_with(b"libiomp5.so")
-    }
+    File::holding(function.addr()).is_some_and(|file| file.path.ends_with(b"libiomp5.so"))
 }
 
 pub fn default_device() -> c_int {

@@ -95,7 +95,8 @@ impl Binary {
     /// What the loader is to map the host's side of a symbol to.
     fn twin(&self, name: &CStr, size: u64) -> Result<DeviceAddr> {
         let address = self.found(name, self.module.global(name))?;
-        if let Some(held) = self.image.variable_size(name.to_bytes()).filter(|held| *held < size) {
+        let variable = self.image.variable(name.to_bytes());
+        if let Some(held) = variable.map(|one| one.size).filter(|held| *held < size) {
             return Err(Error::from(format!(
                 "{name:?} has {size} bytes on the host and {held} on {}; give both the same type",
                 self.device

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use ferry_target_rt::backtrace::{File, Stack};
+use ferry_target_rt::backtrace::Stack;
 use ferry_target_rt::check::access::{Purpose, WIDEST};
+use ferry_target_rt::unwind::File;
 
 use super::State;
 use super::finding::{Action, Facts, Finding, Kind, Log, Place};

@@ -40,6 +40,8 @@ pub struct Mirror {
     seen: Box<[u8]>,
     /// By offset.
     pub pointers: BTreeMap<usize, Pointer>,
+    /// What the device's constructors have written where the host's wrote something else, by offset.
+    own_bytes: Box<[(usize, u8)]>,
     pub pages: Pages,
     pub references: u64,
     /// Nothing has been sent, and the marks do not say so yet.
@@ -59,7 +61,7 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new(owner: Owner, view: View, heap: Range<u64>, launch: u64) -> Self {
-        let (seen, pointers, pages, references, quiet, openings) = Default::default();
+        let (seen, pointers, own_bytes, pages, references, quiet, openings) = Default::default();
         let (is_fresh, was_sent, is_freed, compared, launch) =
             (false, false, false, launch, (0, None));
         Self {
@@ -68,6 +70,7 @@ impl Mirror {
             heap,
             seen,
             pointers,
+            own_bytes,
             pages,
             references,
             is_fresh,
@@ -123,7 +126,7 @@ impl Mirror {
     }
 
     /// The same for a variable that both sides have initialised, which the host may have changed.
-    pub fn watch_global(&mut self) {
+    pub fn watch_global(&mut self, initial_on_host: Option<&[u8]>) {
         self.watch();
         let (words, _) = self.view.bytes().as_chunks::<POINTER>();
         let (on_host, _) = self.seen.as_chunks::<POINTER>();
@@ -132,7 +135,11 @@ impl Mirror {
                 self.pointers.insert(index * POINTER, Pointer { on_host: *on_host, on_device: 0 });
             }
         }
-        self.seen.copy_from_slice(self.view.bytes());
+        let on_device = &*self.view.bytes();
+        self.seen.copy_from_slice(initial_on_host.unwrap_or(on_device));
+        let both = on_device.iter().zip(&self.seen).enumerate();
+        let differing = both.filter(|(_, (on_device, on_host))| on_device != on_host);
+        self.own_bytes = differing.map(|(offset, (on_device, _))| (offset, *on_device)).collect();
     }
 
     pub fn attach(&mut self, offset: usize, on_device: u64) {
@@ -231,7 +238,9 @@ impl Mirror {
 
     /// Whether the device has changed a byte from this value.
     fn has_replaced(&self, offset: usize, value: u8) -> bool {
-        self.view.bytes()[offset] != value
+        let on_device = self.view.bytes()[offset];
+        on_device != value
+            && self.own_bytes.binary_search(&(offset, on_device)).is_err()
             && self.view.marks()[offset] == mark::FINE
             && !self.is_pointer(offset)
     }

@@ -23,7 +23,7 @@ mod signals;
 mod stepping;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -56,7 +56,10 @@ struct State {
     is_forked: bool,
     /// By device number.
     ledgers: BTreeMap<u32, Ledger>,
-    unseen_globals: BTreeSet<u32>,
+    /// Those that no call has met yet, by device number and host address.
+    new_globals: BTreeMap<u32, BTreeMap<usize, observe::Mapping>>,
+    /// What the host's globals held when `main` began.
+    initial_values: FxHashMap<usize, Box<[u8]>>,
     names: names::Names,
     images: blame::Images,
     log: Log,
@@ -103,6 +106,23 @@ pub(crate) fn attach_if_asked() -> Result<(), Error> {
     observe::attach(&observer::Checker);
     IS_ON.store(true, Relaxed);
     Ok(())
+}
+
+/// Takes what the host's constructors have left in its globals for their initial values.
+pub fn main_begins() {
+    /// Larger ones are arrays, whose copy would cost memory though nothing may ever touch them.
+    const LARGEST_OBJECT: usize = 64 << 10;
+    let programs = crate::runtime::programs();
+    let globals = programs.iter().flat_map(|program| &program.globals);
+    let values =
+        globals.filter(|global| (1..=LARGEST_OBJECT).contains(&global.len)).map(|global| {
+            // SAFETY: a registered program has a variable of this length there.
+            let bytes =
+                unsafe { std::slice::from_raw_parts(global.host.0 as *const u8, global.len) };
+            (global.host.0, Box::from(bytes))
+        });
+    // A constructor that has used a device may have changed them since their start.
+    STATE.with(|state| state.ledgers.is_empty().then(|| state.initial_values.extend(values)));
 }
 
 /// Keeps a fork from copying a lock that another thread has. Call it once.

@@ -360,13 +360,6 @@ impl Device {
         crate::trace::list(&self.table.lock())
     }
 
-    /// The mappings of the loaded images' variables.
-    pub(crate) fn globals(&self) -> Vec<observe::Mapping> {
-        let table = self.table.lock();
-        let globals = table.mappings().filter(|entry| entry.lifetime == Lifetime::Global);
-        globals.map(|entry| observe::Mapping::of(entry, false, false)).collect()
-    }
-
     /// Maps a host range to memory of the program's own, until [`Self::disassociate`].
     pub fn associate(
         &'static self,

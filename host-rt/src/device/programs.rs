@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Device, Started};
 use crate::backend::{Convention, Kernel, Launch, Module, Shape};
 use crate::batch::Scratch;
+use crate::observe::Mapping;
 use crate::plan::{POINTER, Transfer, Transfers};
 use crate::table::Lifetime;
 use crate::{DeviceAddr, DeviceKind, Error, Global, HostAddr, Image, Item, Label, MapFlags};
@@ -128,6 +129,11 @@ impl Device {
             }
         }
         self.run_each(started, &*module, program.constructors.iter())?;
+        crate::observe::constructed(self, || {
+            let mut table = self.table.lock();
+            let describe = |host: &HostAddr| Some(Mapping::of(table.lookup(*host)?, false, false));
+            mapped_globals.iter().filter_map(describe).collect()
+        });
         Ok(Loaded { program, module: Some(module.into()), mapped_globals })
     }
 

@@ -4,21 +4,15 @@
 //! unwound once is recognised by its return addresses, and then tells where the program's lies.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_void};
-use std::ops::Range;
+use std::ffi::OsStr;
+use std::ops::{ControlFlow, Range};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
+
+use ferry_target_rt::unwind::{self, File};
 
 /// Above this many, the paths that a thread remembers start again.
 const MOST_PATHS: usize = 32;
-
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        walk: *mut c_void,
-    ) -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
-}
 
 /// The library's return addresses, innermost first, and then the place of the program's. Places
 /// count from an anchor in the innermost frame.
@@ -31,11 +25,6 @@ struct Path {
 #[derive(Default)]
 struct Known(Vec<Path>);
 
-struct Walk {
-    anchor: usize,
-    path: Path,
-}
-
 /// An address in a file of code, as a debugger or `addr2line` takes it.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
@@ -45,16 +34,9 @@ pub struct Code {
     pub address: u64,
 }
 
-struct Object {
-    /// Empty for the executable.
-    name: String,
-    bias: usize,
-    segment: Range<usize>,
-}
-
 /// Empty if the engine is part of the executable, where its frames look like the program's.
 static OWN_CODE: LazyLock<Range<usize>> = LazyLock::new(|| {
-    let own = object_at(caller as *const () as usize).filter(|own| !own.name.is_empty());
+    let own = File::own().filter(|own| !own.path.is_empty());
     own.map_or(0..0, |own| own.segment)
 });
 
@@ -79,7 +61,7 @@ pub fn caller() -> usize {
             if paths.len() == MOST_PATHS {
                 paths.clear();
             }
-            paths.push(unwind(anchor));
+            paths.push(path_from(anchor));
             paths.len() - 1
         });
         paths[known].last.map_or(0, read)
@@ -87,59 +69,26 @@ pub fn caller() -> usize {
 }
 
 #[cold]
-fn unwind(anchor: usize) -> Path {
-    extern "C" fn visit(frame: *mut c_void, walk: *mut c_void) -> c_int {
-        const GO_ON: c_int = 0;
-        const STOP: c_int = 4;
-        // SAFETY: the unwinder has passed this frame, and the walk that it was given.
-        let (code, stack, walk) =
-            unsafe { (_Unwind_GetIP(frame), _Unwind_GetCFA(frame), &mut *walk.cast::<Walk>()) };
+fn path_from(anchor: usize) -> Path {
+    let mut path = Path::default();
+    unwind::walk(|frame| {
         // The address that leads into a frame lies just below it.
-        let Some(place) = stack.checked_sub(walk.anchor + size_of::<usize>()) else { return GO_ON };
-        if OWN_CODE.contains(&code) {
-            walk.path.own.push((place, code));
-            return GO_ON;
+        match frame.stack_pointer.checked_sub(anchor + size_of::<usize>()) {
+            None => {}
+            Some(place) if OWN_CODE.contains(&frame.code) => path.own.push((place, frame.code)),
+            last => path.last = last,
         }
-        walk.path.last = Some(place);
-        STOP
-    }
-    let mut walk = Walk { anchor, path: Path::default() };
-    // SAFETY: the visitor has the type that the unwinder expects.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
-    walk.path
+        path.last.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+    });
+    path
 }
 
 impl Code {
     /// The file and the address in it of loaded code.
     pub fn at(address: usize) -> Option<Self> {
-        let Object { name, bias, .. } = object_at(address)?;
-        let path = std::fs::canonicalize(if name.is_empty() { "/proc/self/exe" } else { &name });
-        Some(Self { file: path.ok()?.to_string_lossy().into(), address: (address - bias) as u64 })
+        let File { path, base, .. } = File::holding(address)?;
+        let path = OsStr::from_bytes(if path.is_empty() { b"/proc/self/exe" } else { path });
+        let file = std::fs::canonicalize(path).ok()?.to_string_lossy().into();
+        Some(Self { file, address: (address - base) as u64 })
     }
-}
-
-fn object_at(address: usize) -> Option<Object> {
-    type Search = (usize, Option<Object>);
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a loaded file, and passes on the search.
-        unsafe {
-            let (info, (address, found)) = (&*info, &mut *to.cast::<Search>());
-            let bias = info.dlpi_addr as usize;
-            let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let loads = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-            let mut segments = loads.map(|load| {
-                let start = bias.wrapping_add(load.p_vaddr as usize);
-                start..start + load.p_memsz as usize
-            });
-            *found = segments.find(|segment| segment.contains(address)).map(|segment| {
-                let name = CStr::from_ptr(info.dlpi_name).to_string_lossy().into();
-                Object { name, bias, segment }
-            });
-            c_int::from(found.is_some())
-        }
-    }
-    let mut search: Search = (address, None);
-    // SAFETY: the visitor takes its last argument for what it is.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.1
 }

@@ -53,6 +53,9 @@ pub trait Observer: Sync {
     /// The device is not ready for calls that would load programs, such as [`crate::copy`].
     fn loaded(&self, device: &Device, image: &Image, module: &dyn Module) {}
 
+    /// A program's globals are mapped and constructed, and none of its regions has run.
+    fn constructed(&self, device: &Device, globals: &[Mapping]) {}
+
     /// A program is about to go, and with it the texts that labels and sites point to.
     fn unloading(&self, device: &Device, program: &Program) {}
 
@@ -161,6 +164,13 @@ pub(crate) fn loaded(device: &Device, image: &Image, module: &dyn Module) {
     // A bad setting is reported by the call that needs the image.
     let _ = read_settings();
     Audience::now().tell(|observer| observer.loaded(device, image, module));
+}
+
+pub(crate) fn constructed(device: &Device, globals: impl FnOnce() -> Vec<Mapping>) {
+    if is_on() {
+        let globals = globals();
+        Audience::now().tell(|observer| observer.constructed(device, &globals));
+    }
 }
 
 pub(crate) fn unloading(device: &Device, program: &Program) {

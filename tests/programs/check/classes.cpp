@@ -1,6 +1,7 @@
 // Mapping bugs in C++, and correct twins.
 #include "cases.h"
 #include <complex>
+#include <omp.h>
 #include <vector>
 
 // @bug vector_mapped_whole unmapped values
@@ -51,4 +52,31 @@ CASE(mapper_and_lambda) {
     EXPECT(field.n == 3000 && field.cells);
   }
   EXPECT(field.cells[2999] == 6);
+}
+
+#pragma omp declare target
+struct Side {
+  int limit, rounds;
+  Side() : limit(omp_is_initial_device() ? 100 : 7), rounds(0) {}
+};
+Side side;
+#pragma omp end declare target
+
+// @right constructed_by_each_side
+CASE(constructed_by_each_side) {
+  int limit = 0;
+  for (int round = 0; round < 3; round++) {
+#pragma omp target map(from : limit)
+    limit = side.limit;
+    EXPECT(limit == 7 && *(volatile int *)&side.limit == 100);
+  }
+}
+
+// @bug changed_after_construction stale-on-device side
+CASE(changed_after_construction) {
+  int rounds = 0;
+  side.rounds = 5 * one;
+#pragma omp target map(from : rounds)
+  rounds = side.rounds; // @access
+  sink = rounds;
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use ferry_target_rt::backtrace::File;
+use ferry_target_rt::unwind::File;
 
 use super::memory_file;
 use crate::backend::cpu::libraries::own_folder;

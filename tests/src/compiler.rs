@@ -70,10 +70,9 @@ impl Compiler {
 
     pub const FOR_CPU: &[Self] =
         &[Self::CLANG_19, Self::CLANG_22, Self::ICX, Self::ICX_INTEL, Self::FLANG_22];
-    pub const FOR_GPU: &[Self] = &[Self::CLANG_19_SM90];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::FOR_CPU.iter().chain(Self::FOR_GPU).copied().chain([Self::CLANG_19_GFX90A_TWIN])
+        Self::FOR_CPU.iter().copied().chain([Self::CLANG_19_SM90, Self::CLANG_19_GFX90A_TWIN])
     }
 
     pub fn named(name: &str) -> Result<Self> {

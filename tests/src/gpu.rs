@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use crate::build::digest;
 use crate::ferry::profile_folder;
-use crate::{Result, about, repository, run, toolchains};
+use crate::{Device, Result, about, repository, run, toolchains};
 
 pub fn is_required() -> bool {
     env::var_os("FERRY_REQUIRE_GPU").is_some_and(|value| !value.is_empty())
@@ -26,7 +26,7 @@ pub fn absence() -> Option<&'static str> {
 }
 
 /// A further name for `@skip`, which says whether a `cuda` device can reach any host address.
-pub fn memory_kind(device: &str) -> Option<&'static str> {
+pub(crate) fn memory_kind(device: Device) -> Option<&'static str> {
     static UNIFIED: OnceLock<bool> = OnceLock::new();
     let says_so = |line: &str| {
         line.contains("Addressing Mode") && (line.ends_with("HMM") || line.ends_with("ATS"))
@@ -35,10 +35,9 @@ pub fn memory_kind(device: &str) -> Option<&'static str> {
         || run(Command::new("nvidia-smi").arg("-q")).is_ok_and(|a| a.stdout.lines().any(says_so));
     match device {
         // A bundle is packed for either kind.
-        "cuda-hardware" if crate::bundle::is_being_packed() => None,
-        "cuda-hardware" if *UNIFIED.get_or_init(ask) => Some("cuda-unified"),
-        "cuda-hardware" | "cuda-stand-in" | "hip-stand-in" => Some("cuda-discrete"),
-        _ => None,
+        Device::CudaHardware if crate::bundle::is_being_packed() => None,
+        Device::CudaHardware if *UNIFIED.get_or_init(ask) => Some("cuda-unified"),
+        _ => device.is_gpu().then_some("cuda-discrete"),
     }
 }
 

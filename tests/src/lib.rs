@@ -3,6 +3,7 @@
 mod build;
 pub mod bundle;
 mod compiler;
+mod device;
 mod directives;
 mod ferry;
 pub mod gpu;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use build::Build;
 pub use compiler::{Compiler, toolchains};
+pub use device::Device;
 pub use directives::{Case, Program};
 pub use ferry::Ferry;
 pub use process::{Outcome, run, run_within};

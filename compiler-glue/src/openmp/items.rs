@@ -96,6 +96,17 @@ impl Arrays {
             })
     }
 
+    /// flang names an array's descriptor, and not its data, which follows the bounds and the pointer.
+    unsafe fn descriptors_name(&self, row: usize, clause: &Clause) -> Option<*const c_char> {
+        let first = row.checked_sub(3).filter(|_| !clause.name.is_null())?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_data = self.clause(first).begin == clause.base
+                && self.is_bounds(first + 1, &self.clause(first + 1));
+            is_data.then(|| self.clause(first).name)
+        }
+    }
+
     /// # Safety
     /// `row` is below the count, and the arrays are a compiler's.
     pub unsafe fn clause(&self, row: usize) -> Clause {
@@ -178,6 +189,9 @@ impl Decoder {
             let mut clause = arrays.clause(row);
             if phase == Phase::IntelRegion && clause.kind.contains(POINTER_ARGUMENT) {
                 self.pass_pointer_itself(&mut clause);
+            }
+            if clause.kind.contains(MapType::PTR_AND_OBJ) {
+                clause.name = arrays.descriptors_name(row, &clause).unwrap_or(clause.name);
             }
             if clause.kind.contains(MapType::NON_CONTIG) {
                 strided::decode(arrays, row, &self.item(&clause), &mut self.items)

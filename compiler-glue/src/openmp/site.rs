@@ -87,5 +87,6 @@ unsafe fn variable_name(text: usize) -> Option<String> {
     });
     let name =
         fields.next().filter(|second| is_fortran_file && !second.contains('.')).unwrap_or(first);
-    (!["", "unknown"].contains(&name)).then(|| name.to_owned())
+    // For a variable of an included file, flang prints its own record of the place.
+    (!["", "unknown"].contains(&name) && !name.starts_with("loc(fused<")).then(|| name.to_owned())
 }

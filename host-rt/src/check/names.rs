@@ -70,7 +70,7 @@ impl Owner {
 pub struct Names {
     /// A site that the compiler did not describe has `None`, and an entry for each caller.
     sites: FxHashMap<([usize; 2], usize), Option<Site>>,
-    clauses: FxHashMap<(usize, usize, u8, u32), Named>,
+    clauses: FxHashMap<(usize, usize, (u8, bool), u32), Named>,
     located: FxHashMap<(usize, usize, usize), Named>,
 }
 
@@ -88,7 +88,9 @@ impl Names {
     pub fn clause(&mut self, call: &Call<'_>, site: Site, item: &Item, storage: Storage) -> Named {
         let flags = item.flags & (MapFlags::TO | MapFlags::FROM);
         let site = (storage != Storage::Global).then_some(site);
-        let key = (site.map_or(0, Kept::key), item.label.key(), storage as u8, flags.bits());
+        // A Fortran array's data and its descriptor have the same label.
+        let role = (storage as u8, item.pointer.0 != 0);
+        let key = (site.map_or(0, Kept::key), item.label.key(), role, flags.bits());
         self.clauses.entry(key).or_insert_with(|| {
             Kept::new(Clause {
                 name: item.label.text().or_else(|| borrowed_name(item, call.items)),
@@ -126,7 +128,7 @@ impl Names {
     }
 }
 
-/// flang names an array's descriptor and not its data, and clang a struct's members and not the whole.
+/// Compilers leave out the name of some pointers' data, and clang that of a struct with named members.
 fn borrowed_name(item: &Item, items: &[Item]) -> Option<String> {
     let holds = |outer: &Item, address: HostAddr| address.0.wrapping_sub(outer.begin.0) < outer.len;
     let holder =

@@ -104,8 +104,9 @@ impl Call<'_> {
     pub fn item_at(&self, host: HostAddr, from: usize) -> Option<usize> {
         let holds = |index: &usize| {
             let item = &self.items[*index];
+            let is_pointee = item.pointer.0 != 0 && !item.has(MapFlags::ATTACH);
             host.0.wrapping_sub(item.begin.0) < item.extent()
-                && item.has(MapFlags::TO | MapFlags::FROM)
+                && (item.has(MapFlags::TO | MapFlags::FROM) || is_pointee)
         };
         (from..self.items.len()).chain(0..from.min(self.items.len())).take(256).find(holds)
     }

@@ -27,6 +27,18 @@ contains
     !$omp end target
   end
 
+  ! @bug section_never_sent uninitialized p
+  subroutine section_never_sent(n)
+    integer :: n, total
+    integer, pointer :: p(:)
+    allocate(p(n), source=1)
+    !$omp target data map(from: p(1:n)) ! @mapped
+    !$omp target map(from: total)
+    total = p(n) ! @access
+    !$omp end target
+    !$omp end target data
+  end
+
   ! @bug missing_update_to stale-on-device a
   subroutine missing_update_to(n)
     integer :: n
@@ -99,6 +111,7 @@ program cases
   select case (name)
   case ('section_too_short'); call section_too_short(n)
   case ('from_for_tofrom'); call from_for_tofrom(n)
+  case ('section_never_sent'); call section_never_sent(n)
   case ('missing_update_to'); call missing_update_to(n)
   case ('missing_update_from'); call missing_update_from(n)
   case ('module_variable'); call module_variable

@@ -51,7 +51,7 @@ static void three_dimensions(void) {
 }
 
 // @case shared_memory
-// @skip cuda hip: the stand-in drivers run no barriers
+// @skip cuda-stand-in: the stand-in drivers run no barriers
 static void shared_memory(void) {
   int *values = allocate(OL_ALLOC_TYPE_MANAGED, 256 * sizeof(int)), wrong = 0;
   for (int i = 0; i < 256; i++) values[i] = i;

@@ -2,29 +2,29 @@
 
 use std::process::Command;
 
+use ferry_tests::Device::{self, *};
 use ferry_tests::{Build, Compiler, Outcome, Result, about, run, toolchains};
 use libtest_mimic::Trial;
 
-use crate::Device::{self, *};
-use crate::{build, refuses, source};
+use crate::{build, on, refuses, source, trial};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for device in [Emu, Host, StandIn, HipStandIn, Hardware] {
-        trials.push(device.trial("mpi::single", None, move || ranks_agree(device, "single")));
-        trials.push(device.trial("hdf5", None, move || hdf5(device)));
+    for device in [Emu, Host, CudaStandIn, HipStandIn, CudaHardware] {
+        trials.push(trial(device, "mpi::single", None, move || ranks_agree(device, "single")));
+        trials.push(trial(device, "hdf5", None, move || hdf5(device)));
     }
     for device in [Emu, Host] {
-        trials.push(device.trial("mpi::multiple", None, move || ranks_agree(device, "multiple")));
-        trials.push(device.trial("fortran", None, move || fortran(device)));
+        trials.push(trial(device, "mpi::multiple", None, move || ranks_agree(device, "multiple")));
+        trials.push(trial(device, "fortran", None, move || fortran(device)));
     }
-    trials.push(Emu.trial("mpi::mistakes", None, mpi_mistakes));
+    trials.push(trial(Emu, "mpi::mistakes", None, mpi_mistakes));
     trials
 }
 
 /// On this machine only, through shared memory.
 fn mpirun(device: Device, ranks: &str, case: &str) -> Result<Command> {
-    let ferry = device.run(&build(device.compiler(), "mpi.c", &["mpi"])?.finish()?)?;
+    let ferry = on(device, &build(device.compiler(), "mpi.c", &["mpi"])?.finish()?)?;
     let mut command = Command::new("mpirun");
     command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", ranks]);
     command.args([
@@ -69,13 +69,13 @@ fn hdf5(device: Device) -> Result {
     let program = build(device.compiler(), "hdf5.c", &["HDF5"])?.finish()?;
     let folder = tempfile::tempdir().map_err(about("a temporary folder"))?;
     let file = folder.path().join("grid.h5");
-    run(device.run(&program)?.arg(&file))?.succeeded()?;
+    run(on(device, &program)?.arg(&file))?.succeeded()?;
     let dump = run(Command::new("h5dump").args(["-y", "-d", "grid"]).arg(&file))?.succeeded()?;
     let words: String = dump.stdout.split_whitespace().collect();
     dump.expect(words.contains("DATA{0,1,4,9,16,-1,-2,49,64,-3,-4,121}"), "the region's values")?;
     let texts =
         ["12345, is not open", "variable length", "null pointer", "[2, 2] at [2, 3] is not inside"];
-    refuses(device.run(&program)?.arg("mistakes").arg(&file), &texts)
+    refuses(on(device, &program)?.arg("mistakes").arg(&file), &texts)
 }
 
 fn fortran(device: Device) -> Result {
@@ -90,17 +90,17 @@ fn fortran(device: Device) -> Result {
     };
     for ending in ["none", "stop", "error", "text", "crowd"] {
         let (seen, wanted) =
-            (run(device.run(&program)?.arg(ending))?, run(Command::new(&peer).arg(ending))?);
+            (run(on(device, &program)?.arg(ending))?, run(Command::new(&peer).arg(ending))?);
         let agrees = lines(&seen, ending == "crowd") == lines(&wanted, ending == "crowd");
         let ends_alike = seen.status == wanted.status
             && seen.stderr.lines().next() == wanted.stderr.lines().next();
         seen.expect(agrees && ends_alike, &wanted)?;
     }
-    let aborted = run(device.run(&program)?.arg("abort"))?;
+    let aborted = run(on(device, &program)?.arg("abort"))?;
     let signal = std::os::unix::process::ExitStatusExt::signal(&aborted.status);
     aborted.expect(
         signal == Some(libc::SIGABRT) && aborted.stdout.contains("last words"),
         "an abort",
     )?;
-    refuses(device.run(&program)?.arg("format"), &["output.f90:35 failed: "])
+    refuses(on(device, &program)?.arg("format"), &["output.f90:35 failed: "])
 }

@@ -6,20 +6,12 @@ use std::sync::OnceLock;
 use std::{env, fs};
 
 use ferry_host_rt::build::{self, Source};
-use ferry_tests::{Build, Case, Compiler, Ferry, Program, Result};
-use ferry_tests::{about, gpu, repository, run, toolchains};
+use ferry_tests::{Build, Case, Compiler, Device, Ferry, Program, Result};
+use ferry_tests::{about, bundle, gpu, repository, run, toolchains};
 use libtest_mimic::{Arguments, Completion, Trial};
 
 const LLVM: &str = "/usr/lib/llvm-22";
 const PROGRAMS: [&str; 6] = ["devices", "memory", "mistakes", "programs", "queues", "host_calls"];
-/// Each name in tests and for `@skip`, with its kind.
-const DEVICES: [(&str, &str); 5] = [
-    ("emu", "emu"),
-    ("host", "host"),
-    ("emu-staged", "emu"),
-    ("cuda-stand-in", "cuda"),
-    ("hip-stand-in", "hip"),
-];
 
 fn main() -> Result<ExitCode> {
     // Cargo would build everything again with another `CUDA_HOME`.
@@ -31,7 +23,7 @@ fn main() -> Result<ExitCode> {
         Trial::test("a_bad_setting_fails_the_start", || Ok(a_bad_setting_fails_the_start()?)),
         Trial::test("the_example_runs", || Ok(the_example_runs()?)),
     ];
-    for device in DEVICES {
+    for device in Device::ALL {
         for name in PROGRAMS {
             let cases = Program::read(&source(name))?.cases;
             trials.extend(cases.into_iter().map(|case| trial(name, case, device)));
@@ -57,14 +49,17 @@ fn cpu_image(source: &Path) -> Result<PathBuf> {
 fn gpu_image(kind: &str) -> Result<PathBuf> {
     static BUILT: [OnceLock<Result<PathBuf>>; 2] = [const { OnceLock::new() }; 2];
     let (index, target) = if kind == "cuda" { (0, "sm_90") } else { (1, "gfx90a") };
+    let key = format!("liboffload-{target}");
     let build = || {
         let text = fs::read_to_string(source("kernels")).map_err(about("kernels.c"))?;
         let built = build::from_source(target.parse()?, &Source::new(&text));
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("liboffload.{target}"));
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(&key);
+        fs::create_dir_all(&folder).map_err(about(&folder))?;
+        let path = folder.join("image");
         let image = built.map_err(|error| error.to_string())?.image;
         fs::write(&path, image.bytes()).map_err(about(&path)).map(|()| path.clone())
     };
-    BUILT[index].get_or_init(build).clone()
+    BUILT[index].get_or_init(|| bundle::kept(&key, "image".as_ref(), build)).clone()
 }
 
 /// Links with LLVM's library, unless the program calls the function that it lacks.
@@ -77,25 +72,18 @@ fn client(source: &Path) -> Result<PathBuf> {
     build.flags(["-lLLVMOffload"]).finish()
 }
 
-fn trial(name: &'static str, case: Case, (device, kind): (&'static str, &'static str)) -> Trial {
-    let title = format!("{name}::{}::{device}", case.name.as_deref().unwrap_or_default());
+fn trial(name: &'static str, case: Case, device: Device) -> Trial {
+    let title = format!("{name}::{}::{}", case.name.as_deref().unwrap_or_default(), device.name());
     Trial::ignorable_test(title, move || {
-        let skip = [kind, device].into_iter().find_map(|d| case.skip_reason(Compiler::CLANG_22, d));
-        if let Some(reason) = skip {
+        if let Some(reason) = device.skip_reason(&case, Compiler::CLANG_22) {
             return Ok(Completion::ignored_with(reason));
         }
-        let mut command = Ferry::built()?.run(kind, &client(&source(name))?);
+        let mut command = device.run(&client(&source(name))?)?;
         let kernels = cpu_image(&source(if name == "host_calls" { name } else { "kernels" }))?;
         command.env("FERRY_EMU_DEVICES", "2").env("FERRY_EMU_MEMORY", "256m");
         command.env("KERNELS", &kernels).env("STAND_IN_TWIN", &kernels);
-        match device {
-            "emu-staged" => command.env("FERRY_EMU_STAGED", "1"),
-            "cuda-stand-in" => command.env("LD_LIBRARY_PATH", gpu::stand_in()?),
-            "hip-stand-in" => command.env("LD_LIBRARY_PATH", gpu::hip_stand_in()?),
-            _ => &mut command,
-        };
-        if name == "programs" && device.ends_with("stand-in") {
-            command.env("KERNELS", gpu_image(kind)?);
+        if name == "programs" && device.is_gpu() {
+            command.env("KERNELS", gpu_image(device.kind())?);
         }
         case.prepare(&mut command);
         case.judge(&run(&mut command)?)?;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use ferry_tests::{Build, Compiler, Ferry, Outcome, Result, run, toolchains};
+use ferry_tests::{Build, Compiler, Device, Ferry, Outcome, Result, run, toolchains};
 use libtest_mimic::Trial;
 
 use crate::{Desk, cases, expect, source, trial};
@@ -16,6 +16,11 @@ pub fn trials() -> Vec<Trial> {
             let name = format!("ompt::same_events_as_stock::{form}::{}", compiler.name);
             trials.push(trial(name, move |desk| same_as_stock(desk, compiler, form)));
         }
+    }
+    for device in [Device::CudaStandIn, Device::HipStandIn] {
+        trials.push(trial(format!("ompt::same_events_as_emu::{}", device.name()), move |_| {
+            on_gpu(device)
+        }));
     }
     trials
 }
@@ -41,6 +46,14 @@ fn same_as_stock(desk: &Desk, compiler: Compiler, form: &str) -> Result {
         ours.expect(ours.stdout == stock.stdout, format!("these events:\n{}", stock.stdout))?;
     }
     Ok(())
+}
+
+fn on_gpu(device: Device) -> Result {
+    // ptxas rejects the debug information that clang 19 gives this program.
+    let program = device.compiler().build(&source("cases.c"))?.flags(["-O1"]).finish()?;
+    let events = |device: Device| watch(device.run(&program)?.arg("constructs"), "emi");
+    let (on_emu, ours) = (events(Device::Emu)?, events(device)?);
+    ours.expect(ours.stdout == on_emu.stdout, format!("these events:\n{}", on_emu.stdout))
 }
 
 fn attached_pointers(desk: &Desk) -> Result {

@@ -2,21 +2,16 @@
 
 mod exceptions;
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::{env, fs};
 
+use ferry_tests::Device::{self, *};
 use ferry_tests::{Build, Case, Compiler, Ferry, Program, Result};
-use ferry_tests::{about, gpu, loader18, repository, run};
+use ferry_tests::{about, loader18, repository, run};
 use libtest_mimic::{Arguments, Completion, Trial};
 
-/// The name in tests and for `@skip`, the kind, and the compiler.
-type Device = (&'static str, &'static str, Compiler);
-const EMU: Device = ("emu", "emu", Compiler::CLANG_19);
-const HOST: Device = ("host", "host", Compiler::CLANG_19);
-const CUDA: Device = ("cuda-stand-in", "cuda", Compiler::CLANG_19_SM90_TWIN);
-const HIP: Device = ("hip-stand-in", "hip", Compiler::CLANG_19_GFX90A_TWIN);
 /// `host` and HIP take the same paths as the other two, so the rest need `--include-ignored`.
 const USUAL: [&str; 2] = ["classes", "globals"];
 
@@ -29,27 +24,26 @@ fn main() -> Result<ExitCode> {
         with_loader("a_recording_replays".into(), || a_recording_replays().map(|()| None)),
     ];
     // With staging, operations are gathered as on a GPU.
-    for (device, kind, staged) in
-        [("emu", "emu", "0"), ("host", "host", "0"), ("emu-staged", "emu", "1")]
-    {
+    for device in [Emu, Host, Staged] {
         for case in Program::read(&entries_source())?.cases {
-            let name = format!("entries::{}::{device}", case.name.as_deref().unwrap_or_default());
+            let name =
+                format!("entries::{}::{}", case.name.as_deref().unwrap_or_default(), device.name());
             trials.push(Trial::test(name, move || {
-                let mut command = Ferry::built()?.run(kind, &entries()?);
-                case.prepare(command.env("FERRY_EMU_STAGED", staged));
+                let mut command = device.run(&entries()?)?;
+                case.prepare(&mut command);
                 Ok(case.judge(&run(&mut command)?)?)
             }));
         }
     }
-    for (name, device) in [("costs", CUDA), ("requires", HOST)] {
+    for (name, device) in [("costs", CudaStandIn), ("requires", Host)] {
         let program = Program::read(&repository(format!("tests/programs/plugin/{name}.c")))?;
         trials.push(through_loader(Arc::new(program), Case::default(), device));
     }
     let programs = openmp_programs()?;
-    for device in [EMU, CUDA, HOST, HIP] {
+    for device in [Emu, CudaStandIn, Host, HipStandIn] {
         for program in &programs {
             let is_usual = |name: &&str| program.source.file_stem() == Some(name.as_ref());
-            let is_left_out = [HOST, HIP].contains(&device) && !USUAL.iter().any(is_usual);
+            let is_left_out = [Host, HipStandIn].contains(&device) && !USUAL.iter().any(is_usual);
             let trial = |case: &Case| through_loader(program.clone(), case.clone(), device);
             trials.extend(
                 program.cases.iter().map(|case| trial(case).with_ignored_flag(is_left_out)),
@@ -123,24 +117,19 @@ fn openmp_programs() -> Result<Vec<Arc<Program>>> {
     sources.iter().map(|source| Program::read(source).map(Arc::new)).collect()
 }
 
-fn through_loader(program: Arc<Program>, case: Case, (device, kind, compiler): Device) -> Trial {
+fn through_loader(program: Arc<Program>, case: Case, device: Device) -> Trial {
+    let compiler = if device.is_gpu() { device.compiler() } else { Compiler::CLANG_19 };
     let stem = program.source.file_stem().unwrap_or_default().to_string_lossy();
     let name =
         [Some(&*stem), case.name.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("::");
-    with_loader(format!("{name}::loader18::{device}"), move || {
-        let mut names = [kind, device].into_iter().chain(gpu::memory_kind(device));
-        let skip = names.find_map(|one| case.skip_reason(compiler, one));
+    with_loader(format!("{name}::loader18::{}", device.name()), move || {
+        let skip = device.skip_reason(&case, compiler);
         if let Some(reason) = skip.or(exceptions::reason(&name, &case)) {
             return Ok(Some(reason.into()));
         }
         let mut command =
-            loader18::command(Ferry::built()?, Some(kind), &program.build(compiler)?)?;
-        if device.ends_with("stand-in") {
-            let driver = if kind == "hip" { gpu::hip_stand_in() } else { gpu::stand_in() }?;
-            let own = command.get_envs().find(|(name, _)| *name == "LD_LIBRARY_PATH");
-            let folders = [own.and_then(|(_, value)| value).unwrap_or_default().into(), driver];
-            command.env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap_or_default());
-        }
+            loader18::command(Ferry::built()?, Some(device.kind()), &program.build(compiler)?)?;
+        device.equip(&mut command)?;
         case.prepare(&mut command);
         case.judge(&run(&mut command)?).map(|()| None)
     })

@@ -149,6 +149,8 @@ pub struct Window {
     pub start: u64,
     pub len: u64,
     pub host: usize,
+    /// `None` where Linux chooses the size of the pages by itself.
+    huge_pages: Option<&'static cpu::HugePages>,
 }
 
 impl Window {
@@ -156,6 +158,18 @@ impl Window {
     pub fn reach(&self, device: u64, len: usize) -> Option<u64> {
         let offset = device.checked_sub(self.start)?;
         (offset.checked_add(len as u64)? <= self.len).then(|| self.host as u64 + offset)
+    }
+
+    /// The same for a range of which this many bytes are about to be copied.
+    #[inline]
+    pub fn reach_for_copy(&self, device: u64, len: usize, bytes: usize) -> Option<u64> {
+        let seen = self.reach(device, len)?;
+        if bytes as u64 >= cpu::HUGE_PAGE.max(len as u64 / 2)
+            && let Some(pages) = self.huge_pages
+        {
+            pages.ask(self.host, device - self.start..device - self.start + len as u64);
+        }
+        Some(seen)
     }
 }
 

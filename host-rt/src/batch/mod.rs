@@ -76,8 +76,8 @@ impl Batch<'_> {
         Ok(())
     }
 
-    fn reach(&self, device: u64, len: usize) -> Option<u64> {
-        self.window?.reach(device, len)
+    fn reach(&self, device: u64, len: usize, bytes: usize) -> Option<u64> {
+        self.window.as_ref()?.reach_for_copy(device, len, bytes)
     }
 
     /// Turns the transfers that the window reaches into moves for the host itself.
@@ -89,7 +89,8 @@ impl Batch<'_> {
     ) {
         moves.clear();
         list.retain(|one| {
-            let seen = self.reach(one.device.0, (one.rows - 1) * one.device_pitch + one.len);
+            let extent = (one.rows - 1) * one.device_pitch + one.len;
+            let seen = self.reach(one.device.0, extent, one.bytes());
             let host = (one.host.0 as u64, one.host_pitch);
             moves.extend(seen.map(|seen| direction.between(host, (seen, one.device_pitch), one)));
             seen.is_none()
@@ -101,7 +102,7 @@ impl Batch<'_> {
         // SAFETY: the caller's promise; the window shows the device's side.
         unsafe { carry_out(moves) };
         transfers.patches.retain(|patch| {
-            let seen = self.reach(patch.at.0, POINTER);
+            let seen = self.reach(patch.at.0, POINTER, POINTER);
             // SAFETY: as above.
             seen.inspect(|at| unsafe { (*at as *mut u64).write_unaligned(patch.value.0) }).is_none()
         });

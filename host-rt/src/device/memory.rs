@@ -110,11 +110,12 @@ impl Location {
 
     /// The host's own view of the range, if it has one.
     #[inline(always)]
-    fn simplify(self, len: usize) -> Result<Self, Error> {
+    fn simplify(self, len: usize, bytes: usize) -> Result<Self, Error> {
         let Self::Device(device, addr) = self else { return Ok(self) };
         let started = device.ready()?;
         device.check_range(addr, len)?;
-        let seen = started.window.and_then(|window| window.reach(addr.0, len));
+        let seen =
+            started.window.as_ref().and_then(|window| window.reach_for_copy(addr.0, len, bytes));
         Ok(seen.map_or(self, |seen| Self::Host(HostAddr(seen as usize))))
     }
 }
@@ -169,9 +170,11 @@ unsafe fn copy_rows(dst: Location, src: Location, shape: Rows) -> Result<(), Err
         src_pitch: src_pitch as u64,
         ..Move::contiguous(dst, src, len as u64)
     };
+    let simplify =
+        |end: Location, pitch| end.simplify(shape.extent(pitch), len.saturating_mul(rows));
     // SAFETY: the caller's promise covers each arm.
     unsafe {
-        match (dst.simplify(shape.extent(dst_pitch))?, src.simplify(shape.extent(src_pitch))?) {
+        match (simplify(dst, dst_pitch)?, simplify(src, src_pitch)?) {
             (Location::Host(to), Location::Host(from)) => {
                 ferry_target_rt::copy::carry_out(&[as_move(to.0 as u64, from.0 as u64)]);
                 Ok(())
@@ -231,7 +234,7 @@ pub unsafe fn fill(dst: Location, value: u8, len: usize) -> Result<(), Error> {
 }
 
 unsafe fn fill_by_doubling(dst: Location, value: u8, len: usize) -> Result<(), Error> {
-    if let Location::Host(host) = dst.simplify(len)? {
+    if let Location::Host(host) = dst.simplify(len, len)? {
         // SAFETY: the caller's promise.
         unsafe { host.as_ptr::<u8>().write_bytes(value, len) };
         return Ok(());

@@ -69,20 +69,25 @@ impl Performer {
     }
 
     /// Where the host sees an address of the device. One allocation is in view whole or not at all.
-    fn reach(&self, addr: u64) -> Option<u64> {
+    fn reach(&self, addr: u64, len: u64, bytes: u64) -> Option<u64> {
         let space = || self.device.space_of(DeviceAddr(addr));
         let is_shared = || space().is_some_and(|space| space != Space::Device).then_some(addr);
-        self.window.and_then(|window| window.reach(addr, 1)).or_else(is_shared)
+        let reach = |window: &Window| window.reach_for_copy(addr, len as usize, bytes as usize);
+        self.window.as_ref().and_then(reach).or_else(is_shared)
     }
 
     unsafe fn copy(&self, mut rect: Rect, direction: Direction) -> Result<(), Error> {
-        let out_of_reach = |addr: &mut u64, is_inside: bool| {
-            let seen = if is_inside { self.reach(*addr) } else { Some(*addr) };
+        let Rect { plane: Move { len, rows, dst_pitch, src_pitch, .. }, slices, .. } = rect;
+        let bytes = rect.bytes();
+        let out_of_reach = |addr: &mut u64, pitch: u64, slice_pitch: u64, is_inside: bool| {
+            let extent =
+                slices.saturating_sub(1) * slice_pitch + rows.saturating_sub(1) * pitch + len;
+            let seen = if is_inside { self.reach(*addr, extent, bytes) } else { Some(*addr) };
             seen.map(|seen| *addr = seen).is_none().then_some(self.device)
         };
         let [to_inside, from_inside] = direction.ends();
-        let dst = out_of_reach(&mut rect.plane.dst, to_inside);
-        let src = out_of_reach(&mut rect.plane.src, from_inside);
+        let dst = out_of_reach(&mut rect.plane.dst, dst_pitch, rect.dst_slice_pitch, to_inside);
+        let src = out_of_reach(&mut rect.plane.src, src_pitch, rect.src_slice_pitch, from_inside);
         // SAFETY: the caller's promise.
         unsafe { copy_planes(dst, src, rect) }
     }

@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
+use super::huge_pages::{HUGE_PAGE, HugePages};
 use super::process::{is_under_valgrind, memory_file};
 use crate::backend::Window;
 use crate::gaps::Gaps;
@@ -20,7 +21,6 @@ const GRANULE: u64 = 64 << 10;
 const LARGEST_PLAIN: u64 = 256 << 10;
 const COLOUR_STEP: u64 = 4096 + 256;
 const COLOURS: u64 = GRANULE / COLOUR_STEP;
-const HUGE_PAGE: u64 = 2 << 20;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// It is never unmapped: a device lasts as long as the process.
@@ -104,9 +104,13 @@ impl Arena {
         let host = if sharing == Sharing::ThroughWindow { take()? } else { start };
         let file =
             (sharing != Sharing::None).then(|| memory_file("ferry-memory", len)).transpose()?;
-        let window = Window { start, len, host: host as usize };
+        let collapses = sharing == Sharing::ThroughWindow && !crate::check::is_on();
+        let huge_pages = collapses.then(|| &*Box::leak(Box::new(HugePages::new(len))));
+        let window = Window { start, len, host: host as usize, huge_pages };
         let mut free = Gaps::default();
-        free.give(0, len);
+        // The granule between the two keeps large allocations off the small pages at the start.
+        free.give(0, HUGE_PAGE - GRANULE);
+        free.give(HUGE_PAGE, len - HUGE_PAGE);
         let accounts = Mutex::new((free, 0));
         let arena = Self { window, file, limit, sharing, maps_on_demand, accounts };
         if !maps_on_demand {
@@ -123,6 +127,8 @@ impl Arena {
     unsafe fn show(&self, offset: u64, len: u64, placing: MapFlags) -> Result<(), Errno> {
         let (at, len) = ((self.window.host as u64 + offset) as *mut c_void, len as usize);
         let flags = placing | MapFlags::NORESERVE;
+        // A small program would take longer to clear a huge page than to do its work.
+        let small = (HUGE_PAGE.saturating_sub(offset) as usize).min(len);
         // SAFETY: the caller's promise.
         unsafe {
             match &self.file {
@@ -130,7 +136,7 @@ impl Arena {
                 None => mm::mmap_anonymous(at, len, READ_WRITE, flags | MapFlags::PRIVATE),
             }?;
             // Both are hints. A core dump would have to touch every page of the file.
-            let _ = mm::madvise(at, len, Advice::LinuxHugepage);
+            let _ = mm::madvise(at.byte_add(small), len - small, Advice::LinuxHugepage);
             let _ = mm::madvise(at, len, Advice::LinuxDontDump);
             if self.sharing == Sharing::ThroughWindow {
                 let _ = mm::madvise(at, len, Advice::LinuxDontFork);
@@ -169,6 +175,7 @@ impl Arena {
                 let _ = mm::munmap(pages, footprint(len) as usize);
             }
         }
+        self.window.huge_pages.inspect(|pages| pages.forget(start..start + footprint(len)));
         let (free, used) = &mut *self.accounts.lock();
         free.give(start, footprint(len));
         *used -= len as u64;

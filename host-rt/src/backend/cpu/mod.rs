@@ -2,6 +2,7 @@
 
 mod arena;
 mod coprocessor;
+mod huge_pages;
 mod libraries;
 mod module;
 mod pace;
@@ -16,6 +17,7 @@ use coprocessor::Coprocessor;
 use ferry_abi::grid;
 use ferry_abi::protocol::Table;
 use ferry_target_rt::Executor;
+pub(super) use huge_pages::{HUGE_PAGE, HugePages};
 pub(crate) use libraries::{is_openmp_runtime, loaded_files};
 pub use process::{set_coprocessor_environment, set_coprocessor_program};
 pub use queue::on_coprocessor_thread;
@@ -90,7 +92,10 @@ impl Adapter for CpuAdapter {
         let (link, window) = if in_process {
             ferry_target_rt::crew::borrow_hosts_threads();
             let executor = Executor { device_number: place.number, device_count: place.count };
-            (Link::InProcess(executor), Some(Window { start: 0, len: u64::MAX, host: 0 }))
+            (
+                Link::InProcess(executor),
+                Some(Window { start: 0, len: u64::MAX, host: 0, huge_pages: None }),
+            )
         } else {
             (
                 Link::Coprocessor(Coprocessor::start(place, &heap, shared)?),

@@ -3,42 +3,30 @@
 //! Addresses are the target's. Names are C strings in memory that both sides reach.
 
 /// Changes with every change to the commands or to a transport's layout.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
     /// Carries out `count` [`Move`](crate::transfer::Move)s.
-    Copy {
-        table: u64,
-        count: u64,
-    },
+    Copy { table: u64, count: u64 },
     /// Runs a kernel, and answers with its work in nanoseconds.
     Call(Call<'a>),
     /// The same for a grid kernel.
     Grid(GridCall<'a>),
     /// Opens a library that a later image needs.
-    Preload {
-        path: u64,
-    },
+    Preload { path: u64 },
     /// Loads an ELF image, and answers with its handle. `unused` has a bit for each of its
     /// libraries that can be left out.
-    Load {
-        bytes: u64,
-        len: u64,
-        unused: u64,
-    },
+    Load { bytes: u64, len: u64, unused: u64 },
     /// Runs the constructors of an image that calls the host.
-    Construct {
-        image: u64,
-    },
-    Unload {
-        image: u64,
-    },
+    Construct { image: u64 },
+    /// Moves the variables of an image that has just been loaded to `home`, in memory that both
+    /// sides reach. Answers with their own address, or with zero if they stay where they are.
+    Share { image: u64, home: u64 },
+    /// Answers with 1 if the image's memory has gone, and with 0 if the loader keeps it.
+    Unload { image: u64 },
     /// Answers with an address, or with zero. `scope` is an image's handle or a [`Table`].
-    Find {
-        scope: u64,
-        name: u64,
-    },
+    Find { scope: u64, name: u64 },
 }
 
 /// The name tables that modules of the Intel interface register.
@@ -97,6 +85,7 @@ const UNLOAD: u8 = 5;
 const FIND: u8 = 6;
 const GRID: u8 = 7;
 const CONSTRUCT: u8 = 8;
+const SHARE: u8 = 9;
 
 impl<'a> Command<'a> {
     /// Appends a header (opcode, flags and operand count) and the operands.
@@ -121,6 +110,7 @@ impl<'a> Command<'a> {
             Self::Preload { path } => put(PRELOAD, 0, &[path], &[]),
             Self::Load { bytes, len, unused } => put(LOAD, 0, &[bytes, len, unused], &[]),
             Self::Construct { image } => put(CONSTRUCT, 0, &[image], &[]),
+            Self::Share { image, home } => put(SHARE, 0, &[image, home], &[]),
             Self::Unload { image } => put(UNLOAD, 0, &[image], &[]),
             Self::Find { scope, name } => put(FIND, 0, &[scope, name], &[]),
         }
@@ -152,6 +142,7 @@ impl<'a> Command<'a> {
             (PRELOAD, &[path]) => Self::Preload { path },
             (LOAD, &[bytes, len, unused]) => Self::Load { bytes, len, unused },
             (CONSTRUCT, &[image]) => Self::Construct { image },
+            (SHARE, &[image, home]) => Self::Share { image, home },
             (UNLOAD, &[image]) => Self::Unload { image },
             (FIND, &[scope, name]) => Self::Find { scope, name },
             _ => return None,

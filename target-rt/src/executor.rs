@@ -59,9 +59,12 @@ impl Executor {
                     (*(image as *const LoadedImage)).construct();
                     None
                 }
+                Command::Share { image, home } => {
+                    let start = (*(image as *const LoadedImage)).share_variables(home);
+                    answer(start.unwrap_or(0) as usize)
+                }
                 Command::Unload { image } => {
-                    drop(Box::from_raw(image as *mut LoadedImage));
-                    None
+                    answer(Box::from_raw(image as *mut LoadedImage).unload().into())
                 }
                 Command::Find { scope, name } => {
                     answer(find(scope, CStr::from_ptr(name as *const c_char)).unwrap_or(0))

@@ -8,6 +8,7 @@ pub mod gpu;
 mod hip;
 mod properties;
 mod stream;
+mod window;
 
 use std::ffi::CStr;
 use std::ptr::NonNull;
@@ -17,6 +18,7 @@ use ferry_abi::protocol::Table;
 use ferry_abi::transfer::Move;
 pub use properties::{KernelLimits, Properties};
 pub use stream::{Direction, HostFunction, Mark, Operation, Stream, Timestamps};
+pub use window::Window;
 
 use crate::{DeviceAddr, DeviceError, DeviceKind, Image, Target};
 
@@ -141,36 +143,6 @@ pub trait Backend: Send + Sync {
 
     /// Ends the device at process exit. Later calls fail.
     fn shut_down(&self) {}
-}
-
-/// The device addresses `start..start + len`, which the host sees at `host` onwards.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub start: u64,
-    pub len: u64,
-    pub host: usize,
-    /// `None` where Linux chooses the size of the pages by itself.
-    huge_pages: Option<&'static cpu::HugePages>,
-}
-
-impl Window {
-    /// Where the host sees a range of device addresses, if all of it is inside.
-    pub fn reach(&self, device: u64, len: usize) -> Option<u64> {
-        let offset = device.checked_sub(self.start)?;
-        (offset.checked_add(len as u64)? <= self.len).then(|| self.host as u64 + offset)
-    }
-
-    /// The same for a range of which this many bytes are about to be copied.
-    #[inline]
-    pub fn reach_for_copy(&self, device: u64, len: usize, bytes: usize) -> Option<u64> {
-        let seen = self.reach(device, len)?;
-        if bytes as u64 >= cpu::HUGE_PAGE.max(len as u64 / 2)
-            && let Some(pages) = self.huge_pages
-        {
-            pages.ask(self.host, device - self.start..device - self.start + len as u64);
-        }
-        Some(seen)
-    }
 }
 
 /// A loaded image. Dropping it runs its destructors and unloads it.

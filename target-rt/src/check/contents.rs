@@ -5,8 +5,6 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
-use super::PAGE;
-
 /// Fortran's input and output is most of an image that prints, and uses only `memcpy` on arrays.
 const LEFT_ALONE: [&[u8]; 3] = [b"_ZN7Fortran", b"_ZNK7Fortran", b"_FortranAio"];
 
@@ -24,21 +22,17 @@ pub struct Contents {
 impl Contents {
     pub fn read(bytes: &[u8], base: u64) -> object::Result<Self> {
         let header = elf::FileHeader64::<LE>::parse(bytes)?;
-        let (mut contents, mut constants_end) = (Self::default(), 0);
+        let offsets = crate::image::variables::pages(bytes);
+        let variables = base + offsets.start..base + offsets.end;
+        let mut contents = Self { variables, ..Self::default() };
         for segment in header.program_headers(LE, bytes)? {
             let start = base + segment.p_vaddr(LE);
-            let (end, has) = (start + segment.p_memsz(LE), |flag| segment.p_flags(LE) & flag != 0);
+            let end = start + segment.p_memsz(LE);
             contents.end = contents.end.max(end);
-            match segment.p_type(LE) {
-                elf::PT_LOAD if has(elf::PF_X) => contents.text = start..end,
-                elf::PT_LOAD if has(elf::PF_W) => contents.variables = start..end,
-                elf::PT_GNU_RELRO => constants_end = end,
-                _ => {}
+            if segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE) & elf::PF_X != 0 {
+                contents.text = start..end;
             }
         }
-        let end = contents.variables.end.next_multiple_of(PAGE);
-        contents.variables =
-            (contents.variables.start.max(constants_end) / PAGE * PAGE).min(end)..end;
         let symbols = header.sections(LE, bytes)?.symbols(LE, bytes, elf::SHT_SYMTAB)?;
         for symbol in symbols.iter() {
             let name = symbol.name(LE, symbols.strings())?;

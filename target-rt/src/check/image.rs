@@ -204,15 +204,9 @@ unsafe fn share(heap: &Heap, variables: &Range<u64>) -> Option<()> {
     let segment = board.segments.get(board.segment_count.load(Relaxed) as usize)?;
     let offset = Some(*next).filter(|offset| len > 0 && offset + len <= VARIABLES.end)?;
     *next += len;
-    // SAFETY: the part of the heap is new, and gets the same contents before it takes their place.
+    // SAFETY: the caller's promise, and both parts of the heap are new.
     unsafe {
-        for (page, at) in slice(variables.clone()).chunks(PAGE as usize).zip(0..) {
-            if page != [0; PAGE as usize] {
-                let to = (heap.start + offset + at * PAGE) as *mut u8;
-                page.as_ptr().copy_to_nonoverlapping(to, page.len());
-            }
-        }
-        heap.show(offset, len, variables.start).ok()?;
+        crate::image::variables::move_to(variables.clone(), heap.start + offset).ok()?;
         heap.show(offset + TO_MARKS, len, variables.start - DISTANCE).ok()?;
     }
     segment.address.store(variables.start, Relaxed);

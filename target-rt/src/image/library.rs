@@ -11,7 +11,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 pub struct Library {
     handle: NonNull<c_void>,
     /// Kept open so that debuggers and profilers can read the symbols.
-    _file: OwnedFd,
+    file: Option<OwnedFd>,
+    path: CString,
 }
 
 // SAFETY: the loader's functions may be called on a handle from any thread.
@@ -26,12 +27,21 @@ impl Library {
             .map_err(|error| format!("cannot put the device image in a memory file: {error}"))?;
         // SAFETY: running the program's own device code is what was asked for.
         let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
-        NonNull::new(handle).map(|handle| Self { handle, _file: file }).ok_or_else(|| {
+        let handle = NonNull::new(handle).ok_or_else(|| {
             // SAFETY: `dlopen` has just failed on this thread, so there is a message.
             let cause = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
             let cause = cause.replace(&format!("{}: ", path.to_string_lossy()), "");
             format!("cannot load the device image: {cause}")
-        })
+        })?;
+        Ok(Self { handle, file: Some(file), path })
+    }
+
+    /// Tells whether the loader has unloaded it.
+    pub fn close(mut self) -> bool {
+        // While the file is open, no other image takes its name.
+        let (path, _file) = (self.path.clone(), self.file.take());
+        drop(self);
+        !is_loaded(&path)
     }
 
     /// Searches the library and then its dependencies.

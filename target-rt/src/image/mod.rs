@@ -2,6 +2,7 @@
 
 mod elf;
 mod library;
+pub mod variables;
 
 use std::ffi::CStr;
 use std::ops::Range;
@@ -27,6 +28,7 @@ pub struct LoadedImage {
     /// Dropped after the library.
     _checked: Option<crate::check::Checked>,
     addresses: Range<usize>,
+    variables: Range<u64>,
     runtime: Runtime,
     /// The offset and size of the list of constructors that loading left out.
     deferred: (usize, usize),
@@ -68,9 +70,11 @@ impl LoadedImage {
         let library = Library::open(&editor.bytes)?;
         let base = library.base();
         let addresses = base..base.saturating_add(linkage.span + 1);
+        let offsets = variables::pages(bytes);
+        let variables = base as u64 + offsets.start..base as u64 + offsets.end;
         // SAFETY: the bytes have just been loaded there, and their constructors have returned.
         let _checked = unsafe { crate::check::adopt(bytes, base as u64) };
-        Ok(Self { library, _checked, addresses, runtime, deferred })
+        Ok(Self { library, _checked, addresses, variables, runtime, deferred })
     }
 
     /// Runs the constructors of an image that calls the host.
@@ -87,6 +91,22 @@ impl LoadedImage {
             let constructors = std::slice::from_raw_parts(list as *const extern "C" fn(), size / 8);
             constructors.iter().for_each(|constructor| constructor());
         }
+    }
+
+    /// Moves its variables to `home`, and returns their own address.
+    ///
+    /// # Safety
+    /// As for [`variables::move_to`]: no kernel has run yet.
+    pub unsafe fn share_variables(&self, home: u64) -> Option<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { variables::move_to(self.variables.clone(), home) }.ok()?;
+        Some(self.variables.start)
+    }
+
+    /// Tells whether its memory has gone. The loader keeps some C++ images until the process ends.
+    pub fn unload(self) -> bool {
+        let Self { library, _checked, .. } = self;
+        library.close()
     }
 
     /// The address of something that the image itself defines.

@@ -4,6 +4,9 @@
 // @case groups
 // @case items_that_end_early
 // @case globals
+// @case an_image_that_stays_loaded
+// @skip cuda: its options are for the system's linker
+// @stdout 42 at the end
 // @case link_and_export
 // @case builtins
 // @case bad_code
@@ -162,6 +165,24 @@ static ferry_binary reloaded(ferry_binary binary) {
   return copy;
 }
 
+/* Its variables must outlast the program's release, since its destructor runs when the process ends. */
+static void an_image_that_stays_loaded(void) {
+  ferry_source source = {.options = "-Wl,-z,nodelete -include stdio.h", .text = SOURCE(
+      FERRY_GLOBAL int answer;
+      __attribute__((destructor)) static void say(void) { printf("%d at the end\n", answer); })};
+  ferry_binary binary;
+  ferry_program program;
+  ferry_buffer answer;
+  OK(ferry_build(device, &source, &binary));
+  OK(ferry_program_load(device, binary, &program));
+  OK(ferry_program_global(program, "answer", &answer));
+  OK(ferry_write(queue, answer, 0, &(int){42}, 4));
+  OK(ferry_queue_finish(queue));
+  OK(ferry_buffer_release(answer));
+  OK(ferry_program_release(program));
+  OK(ferry_queue_finish(queue));
+}
+
 static void link_and_export(void) {
   ferry_header header = {"lib/twice.h", SOURCE(FERRY_FUNCTION int twice(int);)};
   ferry_source user = {"#include <lib/twice.h>\nFERRY_KERNEL(call, (int *, x)) { *x = twice(*x); }", NULL, NULL, &header, 1};
@@ -222,6 +243,7 @@ int main(int argc, char **argv) {
   CASE(groups);
   CASE(items_that_end_early);
   CASE(globals);
+  CASE(an_image_that_stays_loaded);
   CASE(link_and_export);
   CASE(builtins);
   CASE(bad_code);

@@ -11,8 +11,9 @@ use rustix::process::{Resource, getrlimit};
 
 use super::huge_pages::{HUGE_PAGE, HugePages};
 use super::process::{is_under_valgrind, memory_file};
-use crate::backend::Window;
+use crate::backend::window::{Annex, Window};
 use crate::gaps::Gaps;
+use crate::ranges::Ranges;
 use crate::{DeviceAddr, DeviceError};
 
 const GRANULE: u64 = 64 << 10;
@@ -104,9 +105,10 @@ impl Arena {
         let host = if sharing == Sharing::ThroughWindow { take()? } else { start };
         let file =
             (sharing != Sharing::None).then(|| memory_file("ferry-memory", len)).transpose()?;
-        let collapses = sharing == Sharing::ThroughWindow && !crate::check::is_on();
-        let huge_pages = collapses.then(|| &*Box::leak(Box::new(HugePages::new(len))));
-        let window = Window { start, len, host: host as usize, huge_pages };
+        let has_annex = sharing == Sharing::ThroughWindow && !crate::check::is_on();
+        let annex = || Annex { huge_pages: HugePages::new(len), variables: Ranges::new() };
+        let annex = has_annex.then(|| &*Box::leak(Box::new(annex())));
+        let window = Window { start, len, host: host as usize, annex };
         let mut free = Gaps::default();
         // The granule between the two keeps large allocations off the small pages at the start.
         free.give(0, HUGE_PAGE - GRANULE);
@@ -175,7 +177,7 @@ impl Arena {
                 let _ = mm::munmap(pages, footprint(len) as usize);
             }
         }
-        self.window.huge_pages.inspect(|pages| pages.forget(start..start + footprint(len)));
+        self.window.annex.inspect(|annex| annex.huge_pages.forget(start..start + footprint(len)));
         let (free, used) = &mut *self.accounts.lock();
         free.give(start, footprint(len));
         *used -= len as u64;

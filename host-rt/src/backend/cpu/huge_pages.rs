@@ -13,7 +13,6 @@ use ferry_target_rt::crew;
 pub const HUGE_PAGE: u64 = 2 << 20;
 
 /// Whether each huge page of an arena has been asked for.
-#[derive(Debug)]
 pub struct HugePages(Box<[AtomicBool]>);
 
 impl HugePages {

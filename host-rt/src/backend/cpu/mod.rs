@@ -94,7 +94,7 @@ impl Adapter for CpuAdapter {
             let executor = Executor { device_number: place.number, device_count: place.count };
             (
                 Link::InProcess(executor),
-                Some(Window { start: 0, len: u64::MAX, host: 0, huge_pages: None }),
+                Some(Window { start: 0, len: u64::MAX, host: 0, annex: None }),
             )
         } else {
             (

@@ -4,15 +4,29 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use ferry_abi::protocol::Command;
+use ferry_target_rt::image::variables;
 
 use super::pace::Pace;
 use super::{Cpu, Link, libraries};
-use crate::backend::{Kernel, KernelLimits, Module, QUEUE_STAGING, Queue, Shape, Space};
+use crate::backend::{Backend, Kernel, KernelLimits, Module, QUEUE_STAGING, Queue, Shape, Space};
 use crate::{DeviceAddr, DeviceError, Image};
+
+/// Moving variables takes a look at each of their pages, even if nothing ever uses it.
+const MOST_SHARED: u64 = 1 << 30;
+/// Room to start them on a page.
+const SPARE: usize = 4096;
 
 pub struct CpuModule {
     device: Arc<Cpu>,
     image: u64,
+    shared: Option<SharedVariables>,
+}
+
+/// An image's variables, where the host can copy them without a round trip.
+struct SharedVariables {
+    start: u64,
+    len: usize,
+    home: DeviceAddr,
 }
 
 pub struct CpuKernel {
@@ -27,7 +41,8 @@ impl Cpu {
         let load = |bytes: u64, unused: u64| {
             let mut queue = self.queue(false)?;
             queue.push(Command::Load { bytes, len: len as u64, unused });
-            queue.deliver().map(|reply| CpuModule { device: self.clone(), image: reply.value })
+            let image = queue.deliver()?.value;
+            Ok::<_, DeviceError>(CpuModule { device: self.clone(), image, shared: None })
         };
         if let Link::InProcess(_) = self.link {
             return load(bytes as u64, 0);
@@ -39,12 +54,37 @@ impl Cpu {
         let arena = self.arena(Space::Host);
         let copy = arena.alloc(len)?;
         // SAFETY: the allocation is new and of this length, and the load has ended before the free.
-        unsafe {
+        let mut module = unsafe {
             bytes.copy_to_nonoverlapping(copy.0 as *mut u8, len);
             let loaded = load(copy.0, needs.unused);
             arena.free(copy, len);
             loaded
+        }?;
+        module.shared = self.share_variables(image, module.image);
+        Ok(module)
+    }
+
+    fn share_variables(&self, image: &Image, handle: u64) -> Option<SharedVariables> {
+        let (annex, pages) = (self.window?.annex?, variables::pages(image.bytes()));
+        // What a constructor's thread wrote during the move would be lost.
+        let starts_threads = |name: &[u8]| {
+            [&b"pthread_create"[..], b"thrd_create", b"_ZNSt6thread"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        let len = pages.end - pages.start;
+        if !(1..=MOST_SHARED).contains(&len) || image.imports().any(starts_threads) {
+            return None;
         }
+        let mut queue = self.queue(false).ok()?;
+        let home = self.shared.alloc(len as usize + SPARE).ok()?;
+        let first = home.0.next_multiple_of(SPARE as u64);
+        queue.push(Command::Share { image: handle, home: first });
+        let start = queue.deliver().map_or(0, |reply| reply.value);
+        if start != 0 {
+            annex.variables.insert(start..start.saturating_add(len), first);
+        }
+        Some(SharedVariables { start, len: len as usize + SPARE, home })
     }
 
     /// The address of a name in an image or in a table.
@@ -106,9 +146,16 @@ impl Module for CpuModule {
 impl Drop for CpuModule {
     fn drop(&mut self) {
         // A lost device has nothing left to unload.
-        if let Ok(mut queue) = self.device.queue(false) {
-            queue.push(Command::Unload { image: self.image });
-            let _ = queue.deliver();
+        let queue = self.device.check_alive().and_then(|()| self.device.queue(false));
+        let Ok(mut queue) = queue else { return };
+        if let Some((shared, annex)) = self.shared.as_ref().zip(self.device.heap.window.annex) {
+            annex.variables.remove(shared.start);
+        }
+        queue.push(Command::Unload { image: self.image });
+        let has_gone = queue.deliver().is_ok_and(|reply| reply.value == 1);
+        if let Some(SharedVariables { home, len, .. }) = self.shared.take().filter(|_| has_gone) {
+            // SAFETY: the image was its only user.
+            unsafe { self.device.shared.free(home, len) };
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferry_target_rt::mailbox::LastWords;
 use parking_lot::Mutex;
@@ -21,19 +21,29 @@ pub struct Death {
     error: DeviceError,
     /// The lane whose request was fatal, if that is known.
     culprit: Option<usize>,
-    /// The kernel's frames, until a thread has added its own.
-    backtrace: Mutex<Option<String>>,
+    report: Mutex<Report>,
+}
+
+enum Report {
+    Needless,
+    /// With the kernel's frames.
+    Due(String),
+    /// A thread has added its own frames, and is on its way to print them.
+    Taken {
+        by: libc::pthread_t,
+        at: Instant,
+    },
 }
 
 impl Death {
     pub fn of(reason: impl Into<String>) -> Self {
         let error = DeviceError::Lost { reason: reason.into(), address: None };
-        Self { error, culprit: None, backtrace: Mutex::new(Some(String::new())) }
+        Self { error, culprit: None, report: Mutex::new(Report::Due(String::new())) }
     }
 
     /// One that needs no backtrace.
     pub fn expected(reason: impl Into<String>) -> Self {
-        Self { backtrace: Mutex::new(None), ..Self::of(reason) }
+        Self { report: Mutex::new(Report::Needless), ..Self::of(reason) }
     }
 
     pub fn read(words: &LastWords, Ended(status): Ended) -> Self {
@@ -53,7 +63,7 @@ impl Death {
             return Self {
                 error: DeviceError::Lost { reason, address },
                 culprit: (words.lane.load(Relaxed) as usize).checked_sub(1),
-                backtrace: Mutex::new(Some(words.backtrace.get().unwrap_or_default())),
+                report: Mutex::new(Report::Due(words.backtrace.get().unwrap_or_default())),
             };
         }
         match status.map_or((None, None), |status| (status.signal(), status.code())) {
@@ -73,25 +83,26 @@ impl Death {
         }
     }
 
-    /// The error of a thread that uses a lane, or none.
+    /// The error of a thread that uses a lane, or none. An OpenMP program ends with the first error,
+    /// which should name the region at fault, so other threads wait for that one's.
     pub fn seen_from(&self, lane: Option<usize>) -> DeviceError {
-        let Some(mut frames) = self.backtrace.try_lock() else { return self.after_the_culprit() };
-        if frames.is_some() && self.culprit.is_some() && self.culprit != lane {
-            drop(frames);
-            return self.after_the_culprit();
-        }
-        frames.take().inspect(|frames| postmortem::note_backtrace(frames));
-        self.error.clone()
-    }
-
-    /// An OpenMP program ends with the first error, which should name the region at fault.
-    fn after_the_culprit(&self) -> DeviceError {
-        std::thread::sleep(PRECEDENCE);
-        if self.backtrace.is_locked() {
-            drop(self.backtrace.lock());
+        let is_bystander = self.culprit.is_some() && self.culprit != lane;
+        if is_bystander && matches!(*self.report.lock(), Report::Due(_)) {
             std::thread::sleep(PRECEDENCE);
         }
-        self.backtrace.lock().take().inspect(|frames| postmortem::note_backtrace(frames));
+        // SAFETY: pthread_self has no preconditions.
+        let (mut report, own) = (self.report.lock(), unsafe { libc::pthread_self() });
+        match *report {
+            Report::Due(ref frames) => {
+                postmortem::note_backtrace(frames);
+                *report = Report::Taken { by: own, at: Instant::now() };
+            }
+            Report::Taken { by, at } if by != own => {
+                drop(report);
+                std::thread::sleep(PRECEDENCE.saturating_sub(at.elapsed()));
+            }
+            _ => {}
+        }
         self.error.clone()
     }
 }

@@ -2,6 +2,8 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use ferry_host_rt::backend::Space;
+use ferry_host_rt::build::{self, Source};
+use ferry_host_rt::direct::{self, Buffer, Grid, Program, Queue, Region};
 use ferry_host_rt::{Construct, Device, HostAddr, Item, MapFlags};
 
 const ENTER: MapFlags = MapFlags::ACQUIRE.union(MapFlags::TO);
@@ -75,5 +77,28 @@ fn allocate(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(engine, map_and_unmap, update, look_up, allocate);
+fn rust_interface(criterion: &mut Criterion) {
+    const ADD: &str = "#include <ferry/kernel.h>
+        FERRY_KERNEL(add, (const float *, x), (float *, y)) { y[ferry_global_id(0)] += x[ferry_global_id(0)]; }";
+    let built = build::from_source(device().info().target(), &Source::new(ADD)).expect("it builds");
+    // SAFETY: each grid below has exactly as many items as its arrays.
+    let program = unsafe { Program::load(device(), built.image) }.expect("it loads");
+    let add = program.kernel("add").expect("it has the kernel");
+    let queue = Queue::new(device()).expect("there is a queue");
+    let mut group = criterion.benchmark_group("rust");
+    for count in [256, 256 << 10, 16 << 20] {
+        let (x, mut y, grid) = (vec![1_f32; count], vec![0_f32; count], Grid::covering(count));
+        let [a, b] = [&x, &y].map(|it| Buffer::from_slice(&queue, it).expect("there is room"));
+        let mut time = |name: &str, work: &mut dyn FnMut() -> direct::Result| {
+            group.bench_function(BenchmarkId::new(name, 4 * count), |bencher| {
+                bencher.iter(|| work().expect("the operation succeeds"));
+            });
+        };
+        time("write", &mut || queue.write(&a, &x));
+        time("launch", &mut || queue.launch(&add, grid, &[&a, &b]).and_then(|()| queue.finish()));
+        time("region", &mut || Region::new(&add, grid).input(&x).in_out(&mut y).run());
+    }
+}
+
+criterion_group!(engine, map_and_unmap, update, look_up, allocate, rust_interface);
 criterion_main!(engine);

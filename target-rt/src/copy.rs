@@ -1,6 +1,7 @@
 //! Carries out moves with the CPU, on several cores when they are large.
 
 use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+use std::sync::LazyLock;
 
 use ferry_abi::transfer::Move;
 
@@ -14,8 +15,14 @@ const MAX_SHARES: u64 = 8;
 const ROW_COST: u64 = 128;
 /// `memcpy` is fastest for pieces that fit a core's cache, and changes its method for larger ones.
 const PIECE: usize = 256 << 10;
-/// A batch this large only flushes the caches, so its stores go past them.
-const UNCACHED: u64 = 48 << 20;
+/// A batch this large only flushes the caches, so its stores go past them. It is half as much again
+/// as the last cache, whose size `sysconf` overstates on AMD's processors.
+static UNCACHED: LazyLock<u64> = LazyLock::new(|| {
+    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size");
+    let kib = size.ok().and_then(|size| size.trim_end().strip_suffix('K')?.parse::<u64>().ok());
+    kib.map_or(u64::MAX, |kib| kib.saturating_mul(1536)).clamp(LEAST_UNCACHED, 48 << 20)
+});
+const LEAST_UNCACHED: u64 = 6 << 20;
 
 /// # Safety
 /// Every move's source is readable and its destination writable, and no source overlaps a
@@ -37,7 +44,7 @@ pub unsafe fn carry_out(moves: &[Move]) {
 unsafe fn share_out(moves: &[Move]) {
     let cost = |one: &Move| (one.len + ROW_COST) * one.rows;
     let total = moves.iter().map(cost).sum::<u64>();
-    let (worth, uncached) = (total / SHARE, total >= UNCACHED);
+    let (worth, uncached) = (total / SHARE, total >= LEAST_UNCACHED && total >= *UNCACHED);
     let shares = if worth < 2 { 1 } else { worth.min(MAX_SHARES).min(crew::cores() as u64) };
     if shares == 1 {
         // SAFETY: the caller's promise.

@@ -28,7 +28,7 @@ impl Window {
 
     /// The same for a range of which this many bytes are about to be copied. It can also be among an
     /// image's variables.
-    #[inline]
+    #[inline(always)]
     pub fn reach_for_copy(&self, device: u64, len: usize, bytes: usize) -> Option<u64> {
         let Some(seen) = self.reach(device, len) else { return self.annex?.reach(device, len) };
         if bytes as u64 >= HUGE_PAGE.max(len as u64 / 2)

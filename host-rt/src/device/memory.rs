@@ -170,11 +170,12 @@ unsafe fn copy_rows(dst: Location, src: Location, shape: Rows) -> Result<(), Err
         src_pitch: src_pitch as u64,
         ..Move::contiguous(dst, src, len as u64)
     };
-    let simplify =
-        |end: Location, pitch| end.simplify(shape.extent(pitch), len.saturating_mul(rows));
+    let bytes = len.saturating_mul(rows);
+    let dst = dst.simplify(shape.extent(dst_pitch), bytes)?;
+    let src = src.simplify(shape.extent(src_pitch), bytes)?;
     // SAFETY: the caller's promise covers each arm.
     unsafe {
-        match (simplify(dst, dst_pitch)?, simplify(src, src_pitch)?) {
+        match (dst, src) {
             (Location::Host(to), Location::Host(from)) => {
                 ferry_target_rt::copy::carry_out(&[as_move(to.0 as u64, from.0 as u64)]);
                 Ok(())

@@ -97,6 +97,9 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=build");
     // Threads and exit handlers of the engine outlive any `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete,-soname,{CORE}");
+    // Without this function, Rust's thread-local destructors use a pthread key. With it, a thread's
+    // first use of each takes the loader's lock, which `dlclose` holds while it waits for ours.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_thread_atexit_impl");
 
     let scratch = PathBuf::from(variable("OUT_DIR")?);
     let profile =

@@ -69,6 +69,12 @@ impl Terms<'_> {
                     }
                 }
             }
+            Kind::OutOfBounds if clause.storage == Storage::Global => {
+                format!(
+                    "declare `{name}` with at least {} bytes, or keep the index inside it",
+                    self.needed()
+                )
+            }
             Kind::OutOfBounds if facts.action == Action::Map => {
                 format!(
                     "shorten the section in `map({map_type}: {section})`, whose length counts elements, or allocate more"

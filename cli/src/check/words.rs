@@ -102,7 +102,7 @@ fn unmapped(case: &Case<'_>, holder: &str, did: &str) -> String {
 pub fn gap(gap: Gap) -> &'static str {
     match gap {
         Gap::HostReads => {
-            "host reads of mapped data on a stack or outside whole pages, except soon after a construct's first two runs"
+            "host reads of mapped data on a stack or outside whole pages, except soon after a construct's first two runs or a branch's first new turn"
         }
         Gap::Paced => "which side is newer, at some later launches, to keep the run fast",
         Gap::Sampled => {

@@ -5,6 +5,12 @@ use libc::{sigaction as Action, sigset_t};
 
 use super::{Next, interpose};
 
+fn without_ours(mut set: sigset_t) -> sigset_t {
+    // SAFETY: the set and the signals are valid.
+    SIGNALS.into_iter().for_each(|signal| _ = unsafe { libc::sigdelset(&mut set, signal) });
+    set
+}
+
 /// # Safety
 /// The arguments are those of `sigprocmask`.
 unsafe fn mask(next: &Next, how: usize, set: usize, old: usize) -> usize {
@@ -14,7 +20,7 @@ unsafe fn mask(next: &Next, how: usize, set: usize, old: usize) -> usize {
             return next.call([how, 0, old]);
         };
         if how as i32 != libc::SIG_UNBLOCK {
-            SIGNALS.into_iter().for_each(|signal| _ = libc::sigdelset(&mut set, signal));
+            set = without_ours(set);
         }
         next.call([how, (&raw const set).addr(), old])
     }
@@ -24,12 +30,13 @@ interpose! {
     "ferry_check_sigprocmask" fn sigprocmask(how, set, old) |next| mask(next, how, set, old);
     "ferry_check_pthread_sigmask" fn pthread_sigmask(how, set, old) |next| mask(next, how, set, old);
     "ferry_check_sigaction" fn sigaction(signal, new, old) |next| {
-        match replace_handler(signal as i32, (new as *const Action).as_ref().copied()) {
+        let new = (new as *const Action).as_ref().map(|new| Action { sa_mask: without_ours(new.sa_mask), ..*new });
+        match replace_handler(signal as i32, new) {
             Some(before) => (old as *mut Action).as_mut().map_or(0, |old| {
                 *old = before;
                 0
             }),
-            None => next.call([signal, new, old]),
+            None => next.call([signal, new.as_ref().map_or(0, |new| std::ptr::from_ref(new).addr()), old]),
         }
     };
     "ferry_check_signal" fn signal(signal, handler) |next| {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ferry_abi::check::{Sighting, mark};
+use ferry_target_rt::check::access::WIDEST;
 use rustc_hash::FxHashMap;
 
 use super::finding::{Action, Clause, Facts, Finding, Kind, Log, Place, Route, Storage};
@@ -97,6 +98,14 @@ impl Ledger {
         };
         if let Some(mirror) = self.mirror_at(address).filter(|_| kind != Kind::OutOfBounds) {
             return Some((mirror.owner, kind, Place::default()));
+        }
+        let before = self.ties.range(..=address).next_back();
+        let global = before.and_then(|(_, host)| Some(self.mirrors.get(host)?.owner));
+        if let Some(owner) = global.filter(|owner| {
+            let is_just_past = address - owner.device < (owner.len + WIDEST) as u64;
+            mark == mark::OUTSIDE && owner.clause.value.storage == Storage::Global && is_just_past
+        }) {
+            return Some((owner, kind, Place::default()));
         }
         let slot = self.heap.nearest(address)?;
         slot.is_overrun |= kind == Kind::OutOfBounds;

@@ -8,6 +8,8 @@ use ferry_target_rt::unwind::File;
 
 use super::State;
 use super::finding::{Action, Facts, Finding, Kind, Log, Place};
+use super::launch::FEW;
+use super::ledger::Ledger;
 use super::lock::this_thread;
 use super::mirror::Mirror;
 use super::pages::{self, PAGE};
@@ -23,6 +25,8 @@ pub struct HostAccess {
     pub writes: bool,
     /// Only a report's key.
     pub code: usize,
+    /// Some of the thread's way here was not followed. A write there may have left the same bytes.
+    pub follows_a_gap: bool,
 }
 
 /// The program's part of this thread's stack.
@@ -41,6 +45,7 @@ fn judge(
     log: &mut Log,
 ) {
     let offsets = mirror.offsets(&access.range);
+    mirror.is_hosts_too |= access.writes;
     if !mirror.device_leads_in(offsets.clone()) {
         return;
     }
@@ -49,8 +54,9 @@ fn judge(
         let offset = first.wrapping_add(at);
         offsets.contains(&offset) && mirror.host_lags_at(offset, &offsets)
     };
+    let may_be_stale = access.reads && !(access.follows_a_gap && mirror.is_hosts_too);
     if let Some(at) =
-        access.reads.then(|| purpose().first_needed(access.range.len(), lags)).flatten()
+        may_be_stale.then(|| purpose().first_needed(access.range.len(), lags)).flatten()
     {
         let (owner, (launch, region)) = (mirror.owner, mirror.launch);
         log.add((Kind::StaleOnHost, owner.clause.key(), access.code as u64), launch, || {
@@ -113,6 +119,17 @@ impl State {
         self.meeting(host).0.any(|mirror| mirror.device_leads_in(mirror.offsets(host)))
     }
 
+    /// Whether the host could read an old value without a fault. Of many mappings, only the `named`
+    /// ones are looked at, and without such a list it is taken to be so.
+    pub fn is_exposed(&self, named: Option<&[usize]>) -> bool {
+        self.ledgers.values().any(|Ledger { mirrors, .. }| match mirrors.len() {
+            0..=FEW => mirrors.values().any(|mirror| mirror.launch.0 > 0 && mirror.is_exposed()),
+            _ => named.is_none_or(|named| {
+                named.iter().filter_map(|host| mirrors.get(host)).any(|mirror| mirror.is_exposed())
+            }),
+        })
+    }
+
     /// Opens a page that has faulted. In a sweep, those after it follow, unless a read of them
     /// could be a bug.
     pub fn open_ahead(&mut self, page: usize, is_write: bool) {
@@ -143,7 +160,7 @@ impl State {
         self.hold(range);
         for range in closed {
             self.judge_host(
-                &HostAccess { range, reads: true, writes: false, code: 0 },
+                &HostAccess { range, reads: true, writes: false, code: 0, follows_a_gap: false },
                 &mut || Purpose::Copy,
             );
         }

@@ -34,7 +34,7 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// How many instructions of the host may have been followed by now, for each of the two causes.
+    /// How many instructions of the host may have been followed by now, for each cause.
     pub fn steps(&self) -> u64 {
         FREE_STEPS + self.start.elapsed().as_nanos() as u64 / 8 / PER_STEP
     }
@@ -83,7 +83,7 @@ impl Ledger {
             else {
                 continue;
             };
-            mirror.launch = (launch, Some(site));
+            (mirror.launch, mirror.superseded) = ((launch, Some(site)), 0..0);
             if mirror.is_watched() {
                 // The device may have written since, so what the host wrote need not be newer.
                 let has_lapsed = std::mem::replace(&mut mirror.compared, launch) < self.lapse;

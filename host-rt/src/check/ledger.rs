@@ -134,6 +134,12 @@ impl Ledger {
         }
     }
 
+    pub fn fetched_elsewhere(&mut self, transfer: &Transfer) {
+        for host in rows(transfer).map(|(start, _)| start..start + transfer.len) {
+            self.meeting(host.clone()).for_each(|one| one.fetched_elsewhere(one.offsets(&host)));
+        }
+    }
+
     pub fn globals(&self) -> impl Iterator<Item = usize> {
         let is_global = |host: &usize| {
             self.mirrors

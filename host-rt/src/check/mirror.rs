@@ -48,6 +48,10 @@ pub struct Mirror {
     pub is_fresh: bool,
     pub was_sent: bool,
     is_freed: bool,
+    /// The host has been seen to write to its copy.
+    pub is_hosts_too: bool,
+    /// Offsets that the host has fetched from another device since the last launch here.
+    pub superseded: Range<usize>,
     quiet: u32,
     openings: u32,
     /// How often bytes have been marked as stale.
@@ -76,6 +80,8 @@ impl Mirror {
             is_fresh,
             was_sent,
             is_freed,
+            is_hosts_too: false,
+            superseded: 0..0,
             quiet,
             openings,
             stale_markings: 0,
@@ -164,6 +170,21 @@ impl Mirror {
         self.level(offsets);
     }
 
+    /// The host has taken another device's values. Those that this one has written stay its own.
+    pub fn fetched_elsewhere(&mut self, offsets: Range<usize>) {
+        if !self.device_leads_in(offsets.clone()) {
+            return;
+        }
+        let before = Some(&self.superseded).filter(|before| !before.is_empty()).unwrap_or(&offsets);
+        self.superseded = before.start.min(offsets.start)..before.end.max(offsets.end);
+        for start in offsets.clone().step_by(POINTER) {
+            let word = start..offsets.end.min(start + POINTER);
+            if word.clone().any(|at| self.has_replaced(at, self.seen[at])) {
+                self.level(word);
+            }
+        }
+    }
+
     pub fn open(&mut self, host: Range<usize>) {
         if self.pages.open(host) {
             self.openings += u32::from(self.quiet > 0);
@@ -196,7 +217,7 @@ impl Mirror {
                     self.stale_markings += 1;
                 }
                 self.seen[piece].copy_from_slice(host);
-                self.quiet = self.quiet.min(1);
+                (self.quiet, self.is_hosts_too) = (self.quiet.min(1), true);
             }
         }
         compared
@@ -265,6 +286,7 @@ impl Mirror {
         let word = self.offsets(&(word..word + 8));
         let value = word.start.max(offsets.start)..word.end.min(offsets.end);
         self.has_replaced(offset, self.seen[offset])
+            && !self.superseded.contains(&offset)
             && self.host_bytes(&value) == Some(&self.seen[value.clone()])
             && !self.view.part(value).marks().iter().any(|mark| mark::is_stale(*mark))
     }

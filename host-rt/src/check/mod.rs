@@ -21,6 +21,7 @@ mod pages;
 mod registers;
 mod signals;
 mod stepping;
+mod tripwires;
 mod view;
 
 use std::collections::BTreeMap;

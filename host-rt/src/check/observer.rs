@@ -5,7 +5,6 @@ mod steps;
 
 use super::blame::Scene;
 use super::finding::{Gap, Storage};
-use super::launch::FEW;
 use super::ledger::Ledger;
 use super::lock::this_thread;
 use super::names::{Names, Owner, Site};
@@ -186,19 +185,7 @@ impl Work<'_> {
         {
             return false;
         }
-        let Some(Ledger { mirrors, .. }) = self.state.ledgers.get(&self.call.device.number())
-        else {
-            return false;
-        };
-        let is_exposed = match mirrors.len() {
-            0..=FEW => mirrors.values().any(|mirror| mirror.launch.0 > 0 && mirror.is_exposed()),
-            _ => self
-                .current
-                .named
-                .iter()
-                .filter_map(|host| mirrors.get(host))
-                .any(|mirror| mirror.is_exposed()),
-        };
+        let is_exposed = self.state.is_exposed(Some(&self.current.named));
         if is_exposed {
             self.state.log.admit(Gap::HostReads);
         }

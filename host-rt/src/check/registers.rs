@@ -11,6 +11,7 @@ use super::State;
 use super::host::HostAccess;
 use super::pages::PAGE;
 use super::signals::readable;
+use super::tripwires;
 
 pub struct Registers<'a>(pub &'a mut [greg_t; 23]);
 
@@ -19,27 +20,37 @@ impl Registers<'_> {
         self.0[register as usize] as usize
     }
 
-    fn code(&self) -> &[u8] {
-        let start = self.get(REG_RIP);
+    /// Zeros stand for what cannot be read.
+    fn code(&self) -> [u8; CODE_BYTES] {
+        let (start, mut copy) = (self.get(REG_RIP), [0; CODE_BYTES]);
         let to_page_end = || readable(start, PAGE - start % PAGE);
-        readable(start, CODE_BYTES).or_else(to_page_end).unwrap_or_default()
+        let code = readable(start, CODE_BYTES).or_else(to_page_end).unwrap_or_default();
+        copy.iter_mut().zip(code).for_each(|(copy, byte)| *copy = *byte);
+        tripwires::hide(start, &mut copy);
+        copy
     }
 
     pub fn instruction(&self) -> Instruction {
-        Decoder::with_ip(64, self.code(), self.get(REG_RIP) as u64, DecoderOptions::NONE).decode()
+        Decoder::with_ip(64, &self.code(), self.get(REG_RIP) as u64, DecoderOptions::NONE).decode()
     }
 
     /// Judges an instruction that is about to run, if it touches these addresses.
-    pub fn judge(&self, state: &mut State, instruction: &Instruction, within: &Range<usize>) {
+    pub fn judge(
+        &self,
+        state: &mut State,
+        instruction: &Instruction,
+        within: &Range<usize>,
+        follows_a_gap: bool,
+    ) {
         let mut factory = state.factory.take().unwrap_or_else(InstructionInfoFactory::new);
         for access in self.accesses(instruction, &mut factory).into_iter().flatten() {
             if access.range.start < within.end && within.start < access.range.end {
                 state.open(access.range.clone());
                 let is_string = instruction.is_string_instruction();
                 let mut purpose = || {
-                    if is_string { Purpose::Copy } else { Purpose::of(self.code(), &mut factory) }
+                    if is_string { Purpose::Copy } else { Purpose::of(&self.code(), &mut factory) }
                 };
-                state.judge_host(&access, &mut purpose);
+                state.judge_host(&HostAccess { follows_a_gap, ..access }, &mut purpose);
             }
         }
         state.factory = Some(factory);
@@ -56,6 +67,7 @@ impl Registers<'_> {
                 reads,
                 writes,
                 code: self.get(REG_RIP),
+                follows_a_gap: false,
             })
         };
         if instruction.is_string_instruction() {

@@ -94,6 +94,7 @@ extern "C" fn on_signal(signal: c_int, info: &mut siginfo_t, context: &mut ucont
     let registers = Registers(&mut context.uc_mcontext.gregs);
     let is_handled = match signal {
         SIGTRAP if info.si_code == libc::TRAP_TRACE => stepping::on_step(registers),
+        SIGTRAP if info.si_code == libc::SI_KERNEL => stepping::on_breakpoint(registers),
         SIGSEGV if info.si_code > 0 => registers.on_fault(address),
         _ => false,
     };
@@ -138,7 +139,7 @@ impl Registers<'_> {
             return;
         }
         let page = page..page + PAGE;
-        self.judge(state, &self.instruction(), &page);
+        self.judge(state, &self.instruction(), &page, false);
         // The rest of the page is open now, though the host may yet read the device's part of it.
         if !is_write
             && state.log.body.findings.len() == errors

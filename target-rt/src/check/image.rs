@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use ferry_abi::check::{Gaps, TO_MARKS, VARIABLES};
+use ferry_abi::check::{Gaps, TO_MARKS, VARIABLES, mark};
 use parking_lot::{Mutex, RwLock};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -59,9 +59,15 @@ pub unsafe fn adopt(bytes: &[u8], base: u64) -> Option<Checked> {
         is_untested: None,
     };
     if heap.has_marks {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise, and the gaps lie among the variables, which have marks.
         unsafe {
-            share(heap, variables).inspect(|()| image.variables = variables.clone());
+            if share(heap, variables).is_some() {
+                image.variables = variables.clone();
+                for Range { start, end } in &contents.gaps {
+                    ((start - DISTANCE) as *mut u8)
+                        .write_bytes(mark::OUTSIDE, (end - start) as usize);
+                }
+            }
             image.rewrite(heap, &contents).unwrap_or_else(|gap| heap.admit(gap));
         }
     }

@@ -277,6 +277,42 @@ CASE(scalar_not_fetched) {
   }
 }
 
+// @bug first_element_after_the_loop stale-on-host field
+CASE(first_element_after_the_loop) {
+  int n = 20000 * one;
+  double *field = doubles(n);
+#pragma omp target data map(tofrom : field[0 : n]) // @mapped
+  {
+    for (int step = 0; step < 50 * one; step++) {
+#pragma omp target teams distribute parallel for
+      for (int i = 0; i < n; i++) field[i] += 1;
+    }
+    sink = field[0]; // @access
+  }
+}
+
+// @bug local_in_every_tenth_step stale-on-host sums
+CASE(local_in_every_tenth_step) {
+  double sums[20] = {0};
+#pragma omp target data map(tofrom : sums) // @mapped
+  for (int step = 1; step < 50 * one; step++) {
+#pragma omp target
+    sums[3] += step;
+    if (step % 10 == 0) sink = sums[3]; // @access
+  }
+}
+
+#pragma omp declare target
+__attribute__((aligned(16))) float odd_table[5] = {1}, next_table[5] = {2};
+#pragma omp end declare target
+
+// @bug past_a_global out-of-bounds odd_table
+CASE(past_a_global) {
+  int n = 5 * one;
+#pragma omp target
+  for (int i = 0; i <= n; i++) odd_table[i] = next_table[0]; // @access
+}
+
 // @bug half_fetched stale-on-host field
 CASE(half_fetched) {
   int n = 9001 * one;

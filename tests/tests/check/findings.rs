@@ -23,13 +23,14 @@ const GIVEN: [(&str, &str, &str, u64, u64); 7] = [
 ];
 
 /// Programs of the OpenMP suite that read an old or unsent copy to show that nothing was copied.
-const DELIBERATE: [&str; 9] = [
+const DELIBERATE: [&str; 10] = [
     "classes",
     "fortran_data",
     "globals",
     "map_types",
     "mappers",
     "random_sequences",
+    "repeated_regions",
     "settings",
     "strided_update",
     "structs",

@@ -149,6 +149,13 @@ impl Work<'_> {
         for_each_written(step, self.call.device, |device, address, len| {
             ledgers.get_mut(&device).into_iter().for_each(|ledger| ledger.written(address, len));
         });
+        if let Step::Download { transfers } = *step {
+            let others =
+                ledgers.iter_mut().filter(|(number, _)| **number != self.call.device.number());
+            for (_, other) in others {
+                transfers.iter().for_each(|transfer| other.fetched_elsewhere(transfer));
+            }
+        }
         let Some(ledger) = ledgers.get_mut(&self.call.device.number()) else { return };
         match *step {
             Step::Upload { patches, .. } => {

@@ -38,7 +38,13 @@ pub struct GlobalInfo {
 impl KernelInfo {
     /// The length of its arguments, without padding at the end.
     pub fn parameter_bytes(&self) -> u32 {
-        self.parameters.iter().map(|one| one.offset.saturating_add(one.size)).max().unwrap_or(0)
+        Parameter::end_of(self.parameters.iter().copied())
+    }
+}
+
+impl Parameter {
+    pub(crate) fn end_of(all: impl Iterator<Item = Self>) -> u32 {
+        all.map(|one| one.offset.saturating_add(one.size)).max().unwrap_or(0)
     }
 }
 
@@ -131,8 +137,7 @@ fn cubin_parameters(mut attributes: &[u8]) -> Option<Vec<Parameter>> {
 
 fn of_code_object(image: &Image) -> Result<Vec<Found>, String> {
     let describe = |kernel: amdgpu::Kernel| {
-        let own = kernel.parameters();
-        let parameters = own.map(|one| Parameter { offset: one.offset, size: one.size }).collect();
+        let parameters = kernel.parameters().collect();
         (kernel.name.into_bytes(), Some(parameters))
     };
     Ok(amdgpu::Metadata::read(image.bytes())?.kernels.into_iter().map(describe).collect())

@@ -1,6 +1,7 @@
 //! A device as the interfaces see it. It starts when it is first used.
 
 mod construct;
+mod copies;
 mod explain;
 mod fork;
 mod heap;
@@ -12,9 +13,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 
 pub use construct::Construct;
+pub(crate) use copies::observe_copy;
+pub use copies::{Location, Rows, copy, fill};
 pub(crate) use fork::Generation;
-pub(crate) use memory::observe_copy;
-pub use memory::{Location, Rows, copy, fill};
 use parking_lot::{Condvar, Mutex};
 pub use programs::Region;
 

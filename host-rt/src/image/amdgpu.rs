@@ -6,6 +6,8 @@ use serde::Deserialize;
 
 use super::{Header, Target};
 
+use crate::build::Parameter;
+
 const NT_AMDGPU_METADATA: u32 = 32;
 
 #[derive(Deserialize)]
@@ -39,8 +41,9 @@ pub struct Argument {
 
 impl Kernel {
     /// The arguments that the runtime does not supply.
-    pub fn parameters(&self) -> impl Iterator<Item = &Argument> {
-        self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"))
+    pub fn parameters(&self) -> impl Iterator<Item = Parameter> {
+        let own = self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"));
+        own.map(|&Argument { offset, size, .. }| Parameter { offset, size })
     }
 }
 

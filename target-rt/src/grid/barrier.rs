@@ -5,7 +5,7 @@
 //! arrived, as on a GPU.
 //!
 //! An item goes straight to the next, and never by a return, which the processor would predict
-//! wrongly each time. Coroutine libraries switch through a parent, at ten times the cost.
+//! wrongly each time. Coroutine libraries switch through a parent, at five times the cost.
 
 use std::arch::naked_asm;
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

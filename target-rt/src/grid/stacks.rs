@@ -2,6 +2,7 @@
 //! memory areas on a machine with many cores.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
@@ -53,7 +54,24 @@ impl Mapping {
                  `ulimit -v`, or use smaller groups"
             ))
         });
-        Self { start: start as usize, count }
+        let start = start as usize;
+        (0..count)
+            .for_each(|index| tell_valgrind(start + index * STACK..start + (index + 1) * STACK));
+        Self { start, count }
+    }
+}
+
+/// Valgrind would take a switch to a stack so near for one huge frame. Elsewhere this does nothing.
+fn tell_valgrind(stack: Range<usize>) {
+    const STACK_REGISTER: usize = 0x1501;
+    let request = [STACK_REGISTER, stack.start, stack.end - 1, 0, 0, 0];
+    // SAFETY: the rotations add up to whole turns. They mark a request, whose answer comes in rdx.
+    unsafe {
+        std::arch::asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") &raw const request,
+            inout("rdx") 0_usize => _,
+        );
     }
 }
 

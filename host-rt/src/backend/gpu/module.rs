@@ -16,6 +16,7 @@ use super::kernel::{Description, GpuKernel};
 use super::objects::{Buffer, RawModule};
 use super::phases::{self, CONSTRUCTORS, DESTRUCTORS, Phase};
 use crate::backend::{Convention, Kernel, Launch, Module, QUEUE_STAGING, Shape, Space};
+use crate::build::Parameter;
 use crate::image::amdgpu;
 use crate::{DeviceAddr, DeviceError, Image, Target};
 
@@ -175,8 +176,7 @@ fn describe(image: &Image) -> Result<HashMap<Vec<u8>, Description>, DeviceError>
     }
     if let Target::Amdgpu(_) = image.target() {
         for kernel in amdgpu::Metadata::read(image.bytes()).map_err(DeviceError::Failed)?.kernels {
-            let ends = kernel.parameters().map(|one| one.offset.saturating_add(one.size));
-            let parameter_bytes = Some(ends.max().unwrap_or(0));
+            let parameter_bytes = Some(Parameter::end_of(kernel.parameters()));
             let known = kernels.entry(kernel.name.into_bytes()).or_default();
             *known = Description { lanes: Some(kernel.lanes), parameter_bytes, ..*known };
         }

@@ -115,8 +115,9 @@ pub fn main_begins() {
     const LARGEST_OBJECT: usize = 64 << 10;
     let programs = crate::runtime::programs();
     let globals = programs.iter().flat_map(|program| &program.globals);
-    let values =
-        globals.filter(|global| (1..=LARGEST_OBJECT).contains(&global.len)).map(|global| {
+    let values = globals
+        .filter(|global| global.host.0 != 0 && (1..=LARGEST_OBJECT).contains(&global.len))
+        .map(|global| {
             // SAFETY: a registered program has a variable of this length there.
             let bytes =
                 unsafe { std::slice::from_raw_parts(global.host.0 as *const u8, global.len) };

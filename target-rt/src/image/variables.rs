@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, elf};
-use rustix::mm::{self, MremapFlags};
+use rustix::mm::{self, Advice, MremapFlags};
 
 const PAGE: u64 = 4096;
 
@@ -28,12 +28,13 @@ pub fn pages(bytes: &[u8]) -> Range<u64> {
 /// Has these pages keep their addresses and contents, and lie in the shared memory at `home`.
 ///
 /// # Safety
-/// Nothing is using them, and `home` is as much of a shared mapping, all zeros.
+/// Nothing is using them, and `home` is as much of a shared mapping that nothing needs.
 pub unsafe fn move_to(pages: Range<u64>, home: u64) -> rustix::io::Result<()> {
     type Page = [u8; PAGE as usize];
     let len = (pages.end - pages.start) as usize;
     // SAFETY: the caller's promise. With no old length, a shared mapping is duplicated and stays.
     unsafe {
+        mm::madvise(home as _, len, Advice::LinuxRemove)?;
         for offset in (0..len as u64).step_by(PAGE as usize) {
             let page = &*((pages.start + offset) as *const Page);
             if *page != [0; PAGE as usize] {

@@ -27,7 +27,8 @@ impl Work<'_> {
             let owner = self.mapping_owner(&mapping, None, Storage::Global);
             let State { ledgers, initial_values, .. } = self.state;
             if let Some(mirror) = ledgers.get_mut(&number).and_then(|one| one.add(owner, true)) {
-                mirror.watch_global(initial_values.get(&host).map(|value| &**value));
+                let initial = initial_values.get(&host).filter(|value| value.len() == owner.len);
+                mirror.watch_global(initial.map(|value| &**value));
             }
         }
     }

@@ -200,10 +200,20 @@ fn far_addresses(len: u64) -> u64 {
     NEXT.fetch_add(len + HUGE_PAGE, Ordering::Relaxed)
 }
 
-/// Takes inaccessible addresses.
+/// Takes inaccessible addresses, which a coprocessor must have free too.
 fn reserve(len: u64) -> Result<u64, Errno> {
-    let hint = far_addresses(len) as *mut c_void;
+    /// ThreadSanitizer keeps the far addresses for itself, and leaves the program these.
+    static NEXT_LOW: AtomicU64 = AtomicU64::new(16 << 30);
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
     // SAFETY: without MAP_FIXED, the mapping replaces no other.
-    unsafe { mm::mmap_anonymous(hint, len as usize, ProtFlags::empty(), flags) }.map(|at| at as u64)
+    let take =
+        |hint: u64| unsafe { mm::mmap_anonymous(hint as _, len as _, ProtFlags::empty(), flags) };
+    let hint = far_addresses(len);
+    let taken = take(hint)?;
+    if taken as u64 == hint {
+        return Ok(hint);
+    }
+    // SAFETY: the mapping has just been made.
+    unsafe { mm::munmap(taken, len as usize) }?;
+    take(NEXT_LOW.fetch_add(len + HUGE_PAGE, Ordering::Relaxed)).map(|at| at as u64)
 }

@@ -9,6 +9,8 @@ use std::sync::LazyLock;
 use ferry_target_rt::find_function as find;
 use ferry_target_rt::unwind::File;
 
+use super::latecomers::is_too_late;
+
 /// libomp's `kmp_depend_info`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -73,7 +75,7 @@ fn is_in_intel_runtime(function: *const c_void) -> bool {
 
 pub fn default_device() -> c_int {
     // SAFETY: any thread may call it.
-    DEFAULT_DEVICE.map_or(0, |query| unsafe { query() })
+    DEFAULT_DEVICE.filter(|_| !is_too_late()).map_or(0, |query| unsafe { query() })
 }
 
 pub const DEFAULT_DEVICE_VARIABLE: &str = "OMP_DEFAULT_DEVICE";
@@ -95,7 +97,7 @@ pub fn start_with_default_device(number: c_int) {
 
 pub fn in_parallel() -> bool {
     // SAFETY: any thread may call it.
-    IN_PARALLEL.is_some_and(|query| unsafe { query() } != 0)
+    IN_PARALLEL.filter(|_| !is_too_late()).is_some_and(|query| unsafe { query() } != 0)
 }
 
 /// # Safety

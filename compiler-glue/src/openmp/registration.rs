@@ -38,6 +38,7 @@ pub extern "C" fn unregister(desc: *const BinDesc) {
         super::latecomers::note_departure(&program);
         ferry_host_rt::unregister(&program);
         if REGISTERED.lock().is_empty() {
+            super::latecomers::note_that_all_have_gone();
             super::ompt::finalize_devices();
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! The host empties the spool before it serves any call, so all output stays in order.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -87,8 +87,9 @@ pub unsafe extern "C" fn print(
     arguments: *const Argument,
     count: u32,
 ) -> u64 {
-    thread_local!(static SCRATCH: RefCell<(Message, Vec<u64>)> = RefCell::default());
-    let attempt = |(message, text): &mut (Message, Vec<u64>)| {
+    type Scratch = (Message, Vec<u64>);
+    thread_local!(static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) });
+    let attempt = |(message, text): &mut Scratch| {
         // SAFETY: the caller's promise.
         unsafe { message.read_own(id, arguments, count) }.ok()?;
         let mut values = message.values();
@@ -102,6 +103,5 @@ pub unsafe extern "C" fn print(
         (len < LONGEST_TEXT).then(|| doorbell.spool.add(stream, len, text))?.map(|()| len as u64)
     };
     let is_open = doorbell.spool.is_open.load(Relaxed) != 0;
-    let len = is_open.then(|| SCRATCH.try_with(|scratch| attempt(&mut scratch.borrow_mut())).ok());
-    len.flatten().flatten().unwrap_or(REFUSED)
+    is_open.then(|| crate::with_spare(&SCRATCH, attempt)).flatten().unwrap_or(REFUSED)
 }

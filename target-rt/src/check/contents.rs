@@ -27,8 +27,7 @@ pub struct Contents {
 impl Contents {
     pub fn read(bytes: &[u8], base: u64) -> object::Result<Self> {
         let header = elf::FileHeader64::<LE>::parse(bytes)?;
-        let offsets = crate::image::variables::pages(bytes);
-        let variables = base + offsets.start..base + offsets.end;
+        let variables = crate::image::variables::pages(bytes, base);
         let mut contents = Self { variables, ..Self::default() };
         for segment in header.program_headers(LE, bytes)? {
             let start = base + segment.p_vaddr(LE);

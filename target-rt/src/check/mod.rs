@@ -14,7 +14,6 @@ mod rewrite;
 mod routines;
 mod sampling;
 
-use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -26,7 +25,7 @@ pub(crate) use image::{Checked, adopt};
 use parking_lot::Mutex;
 pub(crate) use routines::binding;
 use rustix::io::Errno;
-use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 /// How far below an address of this process its mark is. Linux puts nothing that far from its
 /// stacks, libraries and heaps.
@@ -56,9 +55,8 @@ impl Heap {
     /// # Safety
     /// Nothing needs what is at that address.
     unsafe fn show(&self, offset: u64, len: u64, at: u64) -> Result<(), Errno> {
-        let old = (self.start + offset) as *mut c_void;
-        // SAFETY: with no old length, a shared mapping is duplicated and stays.
-        unsafe { mm::mremap_fixed(old, 0, len as usize, MremapFlags::MAYMOVE, at as _) }.map(drop)
+        // SAFETY: the caller's promise.
+        unsafe { crate::image::variables::show(self.start + offset, len as usize, at) }
     }
 }
 

@@ -39,15 +39,14 @@ pub struct Row {
     items: Vec<Item>,
     stacks: Option<Stacks>,
     leader: usize,
-    end_group: u32,
     /// How many items have not ended the current group.
     running: Cell<usize>,
 }
 
 impl Row {
     pub fn new(entry: Entry, arguments: *const c_void) -> Self {
-        let (span, items, stacks, leader, end_group, running) = Default::default();
-        Self { entry, arguments, span, items, stacks, leader, end_group, running }
+        let (span, items, stacks, leader, running) = Default::default();
+        Self { entry, arguments, span, items, stacks, leader, running }
     }
 }
 
@@ -60,7 +59,7 @@ pub unsafe extern "C" fn lead(span: &Span, group: u32, x: u32, y: u32, z: u32) -
     let [width, height, depth] = span.group_size;
     let (leader, count) =
         ((x + width * (y + height * z)) as usize, (width * height * depth) as usize);
-    (row.span, row.end_group, row.leader) = (span, span.end_group, leader);
+    (row.span, row.leader) = (span, leader);
     row.running.set(count - leader);
     let stacks = row.stacks.get_or_insert_with(|| Stacks::borrow(count));
     row.items.clear();
@@ -131,7 +130,7 @@ pub unsafe extern "C" fn part(turn: Turn) -> Turn {
         }
         row.running.set(row.items.len());
         let first = row.items.as_ptr();
-        match group + 1 < row.end_group {
+        match group + 1 < (*row.span).end_group {
             true => switch(item, first, first.cast_mut().cast()),
             false => switch(item, first.add(row.leader), null_mut()),
         }

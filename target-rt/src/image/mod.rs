@@ -70,8 +70,7 @@ impl LoadedImage {
         let library = Library::open(&editor.bytes)?;
         let base = library.base();
         let addresses = base..base.saturating_add(linkage.span + 1);
-        let offsets = variables::pages(bytes);
-        let variables = base as u64 + offsets.start..base as u64 + offsets.end;
+        let variables = variables::pages(bytes, base as u64);
         // SAFETY: the bytes have just been loaded there, and their constructors have returned.
         let _checked = unsafe { crate::check::adopt(bytes, base as u64) };
         Ok(Self { library, _checked, addresses, variables, runtime, deferred })

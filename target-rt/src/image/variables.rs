@@ -8,8 +8,8 @@ use rustix::mm::{self, Advice, MremapFlags};
 
 const PAGE: u64 = 4096;
 
-/// The whole pages that stay writable once it is loaded, counted from its base.
-pub fn pages(bytes: &[u8]) -> Range<u64> {
+/// The whole pages that stay writable once it is loaded at `base`.
+pub fn pages(bytes: &[u8], base: u64) -> Range<u64> {
     let header = elf::FileHeader64::<LE>::parse(bytes);
     let (mut writable, mut constants_end) = (0..0, 0);
     for segment in header.and_then(|header| header.program_headers(LE, bytes)).unwrap_or_default() {
@@ -22,7 +22,7 @@ pub fn pages(bytes: &[u8]) -> Range<u64> {
         }
     }
     let end = writable.end.next_multiple_of(PAGE);
-    (writable.start.max(constants_end) / PAGE * PAGE).min(end)..end
+    base + (writable.start.max(constants_end) / PAGE * PAGE).min(end)..base + end
 }
 
 /// Has these pages keep their addresses and contents, and lie in the shared memory at `home`.
@@ -32,7 +32,7 @@ pub fn pages(bytes: &[u8]) -> Range<u64> {
 pub unsafe fn move_to(pages: Range<u64>, home: u64) -> rustix::io::Result<()> {
     type Page = [u8; PAGE as usize];
     let len = (pages.end - pages.start) as usize;
-    // SAFETY: the caller's promise. With no old length, a shared mapping is duplicated and stays.
+    // SAFETY: the caller's promise.
     unsafe {
         mm::madvise(home as _, len, Advice::LinuxRemove)?;
         for offset in (0..len as u64).step_by(PAGE as usize) {
@@ -41,6 +41,15 @@ pub unsafe fn move_to(pages: Range<u64>, home: u64) -> rustix::io::Result<()> {
                 ((home + offset) as *mut Page).write(*page);
             }
         }
-        mm::mremap_fixed(home as _, 0, len, MremapFlags::MAYMOVE, pages.start as _).map(drop)
+        show(home, len, pages.start)
     }
+}
+
+/// Maps a part of a shared mapping at a second address too.
+///
+/// # Safety
+/// Nothing needs what is at that address.
+pub(crate) unsafe fn show(shared: u64, len: usize, at: u64) -> rustix::io::Result<()> {
+    // SAFETY: the caller's promise. With no old length, a shared mapping is duplicated and stays.
+    unsafe { mm::mremap_fixed(shared as _, 0, len, MremapFlags::MAYMOVE, at as _) }.map(drop)
 }

@@ -65,7 +65,7 @@ impl Cpu {
     }
 
     fn share_variables(&self, image: &Image, handle: u64) -> Option<SharedVariables> {
-        let (annex, pages) = (self.window?.annex?, variables::pages(image.bytes()));
+        let (annex, pages) = (self.window?.annex?, variables::pages(image.bytes(), 0));
         // What a constructor's thread wrote during the move would be lost.
         let starts_threads = |name: &[u8]| {
             [&b"pthread_create"[..], b"thrd_create", b"_ZNSt6thread"]
